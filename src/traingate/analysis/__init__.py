@@ -1,0 +1,1 @@
+"""Where the parts meet for finished runs and existing logs."""

@@ -1,0 +1,1 @@
+"""Pinned environments, and the jobs that install them and prepare data."""

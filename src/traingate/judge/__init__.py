@@ -1,0 +1,1 @@
+"""From evidence to a verdict. Pure: no files, clock or processes."""

@@ -1,0 +1,75 @@
+"""A test after inheritance, the matrix and every `${{ }}` are resolved."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from traingate.model.causes import Cause
+from traingate.model.checks import Checks, Keys, Metric
+from traingate.model.target import LocalTarget, Target
+from traingate.model.units import Arch
+
+
+class Prepare(Keys, frozen=True, kw_only=True):
+    """A script that fills `$TRAINGATE_DATA`, run again when it or its inputs change."""
+
+    run: str
+    inputs: tuple[str, ...] = ()
+
+
+class Environment(Keys, frozen=True, kw_only=True):
+    """Python packages to pin and install. `constraints` and `index` are given per architecture."""
+
+    requirements: str | None = None
+    constraints: dict[Arch, str] = {}
+    index: dict[Arch, str] = {}
+    python: str | None = None
+    project: str | None = None
+    post_install: str | None = None
+
+
+class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    name: str
+    tags: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()  # whole names of other jobs; the test of `same_loss_as` is among them
+
+    # What runs. A text is for bash; a tuple is a list of arguments.
+    run: str | tuple[str, ...] | None = None
+    pytest: str | tuple[str, ...] | None = None
+    cwd: str = "."
+    setup: str | None = None
+    prepare: Prepare | None = None
+    env: dict[str, str] = {}
+    secrets: tuple[str, ...] = ()  # names only
+    environment_name: str | None = None
+    environment: Environment | None = None
+    prelude: str = ""  # bash that the launch script sources before `setup`, such as an environment's activation
+    data_key: str = "shared"  # `$TRAINGATE_DATA` is `$TRAINGATE_CACHE/data/KEY`
+
+    # Where it runs.
+    target_name: str = "local"
+    target: Target = LocalTarget()
+    arch: Arch = "cpu"  # the architecture that it will run on
+    image: str | None = None  # the test's own, else the target's
+    nodes: int = 1
+    devices: int | Literal["all"] = 0
+    processes: int | Literal["per_device"] = 1
+    copies: int | Literal["per_device"] | None = None
+    cpus: int | None = None
+    memory_mib: int | None = None
+
+    # How long, and how often.
+    timeout: float = 3600.0
+    queue_timeout: float = 7200.0
+    startup_timeout: float | None = None
+    stall_timeout: float | None = None
+    retries: int = 2
+    retry_on: tuple[Cause, ...] = ()
+    seeds: Literal["fixed", "vary"] = "fixed"
+
+    # How it is judged.
+    warmup: int | None = None
+    stop_after: int | None = None
+    weight: float = 1.0
+    metrics: dict[str, Metric] = {}
+    checks: Checks = Checks()

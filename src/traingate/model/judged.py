@@ -1,0 +1,78 @@
+"""A test's result beside its curves, put together the same way for a live run and for `check`."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+from msgspec.structs import replace
+
+from traingate.model.curves import Curves
+from traingate.model.evidence import Evidence, Floats, Series
+from traingate.model.result import CaseCounts, LogLine, MetricSummary, Number, TestResult
+from traingate.model.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Judged:
+    result: TestResult
+    curves: Curves = field(default_factory=Curves)
+
+    @classmethod
+    def of(cls, name: str, verdict: Verdict, evidence: Evidence, excerpt: Sequence[LogLine] = ()) -> Self:
+        cases = evidence.cases or ()
+        counts = Counter(case.status for case in cases)
+        diagnosis = verdict.diagnosis
+        if diagnosis and not diagnosis.evidence:
+            quoted = next((line.text for line in excerpt if line.line == diagnosis.line), verdict.reason)
+            diagnosis = replace(diagnosis, evidence=quoted)
+        result = TestResult(
+            name=name,
+            status=verdict.status,
+            reason=verdict.reason,
+            attempts=1,
+            checks=verdict.findings,
+            diagnosis=diagnosis,
+            metrics={name: _summary(series, verdict.warmup) for name, series in evidence.series.items() if series},
+            cases=CaseCounts(counts["passed"], counts["failed"], counts["error"], counts["skipped"]),
+            case_results=cases,
+            line=verdict.line,
+            excerpt=tuple(excerpt),
+            warmup=verdict.warmup,
+            copies=verdict.copies,
+        )
+        return cls(result, Curves(evidence.series, verdict.bands))
+
+    def having(self, **fields: object) -> Self:
+        """A copy whose result has these fields replaced."""
+        return type(self)(replace(self.result, **fields), self.curves)
+
+
+def _summary(series: Series, warmup: int) -> MetricSummary:
+    is_finite = np.isfinite(series.values)
+    finite = series.values[is_finite]
+    median = _median(finite)
+    return MetricSummary(
+        count=len(series),
+        first=_point(series, 0),
+        last=_point(series, -1),
+        median=median,
+        nonfinite=len(series) - len(finite),
+        source=series.source,
+        steady_median=_median(series.values[warmup:][is_finite[warmup:]]) if warmup else median,
+        peak=float(finite.max()) if len(finite) else None,
+    )
+
+
+def _median(values: Floats) -> float | None:
+    # Halved first, so that the mean of two middle values near the largest float stays finite.
+    return float(np.median(values / 2, overwrite_input=True)) * 2 if len(values) else None
+
+
+def _point(series: Series, index: int) -> tuple[int | None, Number]:
+    step, value = series.point(index)
+    if math.isfinite(value):
+        return step, value
+    return step, "nan" if math.isnan(value) else "inf" if value > 0 else "-inf"

@@ -1,0 +1,120 @@
+"""`result.json`, as types."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from traingate.model.evidence import Case
+from traingate.model.hardware import Provenance
+from traingate.model.verdict import CopyResult, Diagnosis, Finding, Status
+
+RESULT_VERSION = 1
+
+Number = float | Literal["nan", "inf", "-inf"]
+
+
+class MetricSummary(Struct, frozen=True):
+    count: int
+    first: tuple[int | None, Number]
+    last: tuple[int | None, Number]
+    median: float | None  # over all finite points
+    nonfinite: int
+    source: str = "log"
+    steady_median: float | None = None  # over finite points after warm-up
+    peak: float | None = None
+
+
+class CaseCounts(Struct, frozen=True):
+    passed: int = 0
+    failed: int = 0
+    errors: int = 0
+    skipped: int = 0
+
+
+class LogLine(Struct, frozen=True):
+    line: int
+    text: str
+
+
+class Attempt(Struct, frozen=True, kw_only=True):
+    """An attempt that was followed by another."""
+
+    status: Status
+    reason: str
+    exit_code: int | None = None
+    diagnosis: Diagnosis | None = None
+    queued_s: float = 0.0
+    ran_s: float = 0.0
+    log: str | None = None
+    output: str | None = None
+
+
+class TestResult(Struct, frozen=True, kw_only=True):
+    __test__ = False  # keeps pytest from collecting it in users' tests
+
+    name: str
+    status: Status
+    reason: str
+    exit_code: int | None = None
+    attempts: int = 0
+    queued_s: float = 0.0
+    ran_s: float = 0.0
+    checks: tuple[Finding, ...] = ()
+    diagnosis: Diagnosis | None = None
+    metrics: dict[str, MetricSummary] = {}
+    cases: CaseCounts = CaseCounts()
+    # Paths are relative to the run's folder. `check` with no folder gives the absolute path of what it read.
+    log: str | None = None
+    output: str | None = None
+    curves: str | None = None
+
+    repeat: int | None = None  # from 1, where the test was run more than once
+    seed: int | None = None
+    target: str | None = None
+    line: int | None = None  # the line of the log that best shows `reason`
+    excerpt: tuple[LogLine, ...] = ()  # the lines around it, or the log's end
+    rerun: str | None = None  # the command that runs this test again
+    case_results: tuple[Case, ...] = ()
+    earlier_attempts: tuple[Attempt, ...] = ()
+    warmup: int = 0
+    weight: float = 1.0
+    copies: tuple[CopyResult, ...] = ()
+    per_device: bool = False  # whether the copies were one for each device
+    environment: Provenance | None = None
+    accelerator_s: float = 0.0
+
+    @property
+    def label(self) -> str:
+        """The name, told apart from the test's other repeats."""
+        return self.name if self.repeat is None else f"{self.name} #{self.repeat}"
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    version: int = RESULT_VERSION
+    id: str
+    status: Status
+    tests: tuple[TestResult, ...] = ()
+    name: str = "training"
+    reason: str = ""  # where the tests don't explain the status: nothing selected, an event that calls for none
+    started_at: str = ""  # ISO 8601, UTC
+    ran_s: float = 0.0
+    commit: str | None = None
+    exit_code: int = 0
+
+
+EXIT_CODES = {
+    Status.PASSED: 0,
+    Status.RUNNING: 0,
+    Status.FAILED: 1,
+    Status.ERROR: 3,
+    Status.CANCELLED: 3,
+    Status.SKIPPED: 5,
+}
+
+
+def overall(statuses: Iterable[Status]) -> Status:
+    """The status of a run with these tests. One with no tests is skipped."""
+    present = set(statuses)
+    ranked = (Status.FAILED, Status.CANCELLED, Status.ERROR, Status.RUNNING, Status.PASSED)
+    return next((status for status in ranked if status in present), Status.SKIPPED)

@@ -1,0 +1,1 @@
+"""From bytes to evidence, incrementally. Knows nothing of thresholds."""

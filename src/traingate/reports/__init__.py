@@ -1,0 +1,1 @@
+"""A result, shown to people and to other programs. Decides nothing."""

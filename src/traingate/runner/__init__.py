@@ -1,0 +1,1 @@
+"""Where the parts meet for a live run: schedule, watch, retry, cancel."""
