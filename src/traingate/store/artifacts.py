@@ -1,0 +1,91 @@
+"""Keep a copy of a finished run in a folder or an object store."""
+
+import importlib.util
+import json
+import os
+import shutil
+from pathlib import Path
+
+from traingate.model.causes import Cause
+from traingate.model.errors import InfrastructureError, UsageError
+
+# For each kind of URL, the package that speaks it and the extra of traingate that installs it.
+_STORES = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs")}
+# Copied last, so that a copy which has it is whole.
+_RESULT = "result.json"
+
+
+def check_destination(destination: str) -> None:
+    """Raise `UsageError` where no copy could be kept there, so that this is known before a run rather than after."""
+    scheme, is_url, rest = destination.partition("://")
+    if not is_url:
+        return
+    if scheme not in _STORES or not rest.partition("/")[0]:
+        raise UsageError(f"artifacts: {destination!r} is not a folder, s3://BUCKET/PATH or gs://BUCKET/PATH.")
+    package, extra = _STORES[scheme]
+    if importlib.util.find_spec(package) is None:
+        raise UsageError(f"artifacts: {scheme}:// needs the package {package}: pip install 'traingate[{extra}]'")
+
+
+def keep_copy(folder: Path, destination: str, root: Path) -> str:
+    """Copy a run's folder to DESTINATION/ID and return that place. A relative destination starts at `root`."""
+    check_destination(destination)
+    run_id = _run_id(folder)
+    files = _files_of(folder)
+    if "://" in destination:
+        url = f"{destination.rstrip('/')}/{run_id}"
+        _upload(folder, files, url)
+        return url
+    copy = root / os.path.expanduser(destination) / run_id
+    if copy.resolve() != folder.resolve():
+        _copy(folder, files, copy)
+    return str(copy)
+
+
+def _run_id(folder: Path) -> str:
+    """A folder that `--out` named has the same name in every run, so the result has to tell."""
+    try:
+        return Path(json.loads((folder / _RESULT).read_bytes())["id"]).name
+    except (OSError, ValueError, KeyError, TypeError):
+        return folder.name
+
+
+def _files_of(folder: Path) -> list[Path]:
+    """Links are left out: a job could point one at any file of this machine."""
+    found = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    files = (path.relative_to(folder) for path in found if path.is_file() and not path.is_symlink())
+    return sorted(files, key=lambda path: (path == Path(_RESULT), path))
+
+
+def _copy(folder: Path, files: list[Path], copy: Path) -> None:
+    try:
+        for file in files:
+            (copy / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(folder / file, copy / file)
+    except OSError as error:
+        raise InfrastructureError(_not_kept(folder, str(copy), error)) from error
+
+
+def _upload(folder: Path, files: list[Path], url: str) -> None:
+    from concurrent.futures import ThreadPoolExecutor
+
+    import fsspec
+
+    def put(file: Path) -> None:
+        # Not `put`, which reads `*` and `[` in a file's name as a pattern.
+        store.put_file(str(folder / file), f"{prefix}/{file.as_posix()}")
+
+    try:
+        store, prefix = fsspec.url_to_fs(url, skip_instance_cache=True)
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(put, files[:-1]))
+        for file in files[-1:]:
+            put(file)
+    except Exception as error:  # each store's client library has exceptions of its own, with no common base
+        cause = Cause.AUTH if isinstance(error, PermissionError) else None
+        raise InfrastructureError(_not_kept(folder, url, error), cause) from error
+
+
+def _not_kept(folder: Path, place: str, error: Exception) -> str:
+    why = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+    return f"artifacts: could not copy the run to {place}: {why}. The run itself is whole in {folder}."
