@@ -1,0 +1,81 @@
+"""`sitrep.json`, `badge.json` and `badge.svg`: a run in a few words and a colour."""
+
+from html import escape
+
+import msgspec
+
+from traingate.model.result import Result
+from traingate.model.verdict import Status
+from traingate.reports.phrases import overview
+from traingate.reports.tally import Tally, found_no_cases, tally
+from traingate.reports.text import one_line
+
+_FILLS = {"brightgreen": "#2c8a1e", "yellow": "#a87900", "red": "#cf3a26", "lightgrey": "#767676"}
+_NARROW = frozenset(" !'(),./:;I[]fijlrt|")
+_PADDING = 6
+
+_SVG = """\
+<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="20" role="img" aria-label="{label}: {message}">
+<title>{label}: {message}</title>
+<rect width="{width}" height="20" rx="3" fill="{fill}"/>
+<path d="M3 0H{split}V20H3a3 3 0 0 1-3-3V3a3 3 0 0 1 3-3" fill="#555"/>
+<g fill="#fff" font-family="Verdana,DejaVu Sans,sans-serif" font-size="11">
+<text x="{padding}" y="14" textLength="{label_width}">{label}</text>
+<text x="{message_x}" y="14" textLength="{message_width}">{message}</text>
+</g>
+</svg>
+"""
+
+
+def badge_files(result: Result) -> dict[str, bytes]:
+    counts = tally(result)
+    label = one_line(result.name, 100)
+    message, colour = _verdict(result, counts)
+    sitrep = {
+        "run_id": result.id,
+        "summary": one_line(f"{result.name} {result.status}: {overview(result)}"),
+        "total_tests": counts.total,
+        "passed_tests": counts.passed,
+        "failed_tests": counts.failed,
+        "badge_label": label,
+        "badge_color": colour,
+        "badge_message": message,
+    }
+    endpoint = {"schemaVersion": 1, "label": label, "message": message, "color": colour}
+    return {"sitrep.json": _json(sitrep), "badge.json": _json(endpoint), "badge.svg": _svg(label, message, colour)}
+
+
+def _verdict(result: Result, counts: Tally) -> tuple[str, str]:
+    # A selection that matched nothing is `skipped` too, but it is a mistake: it has no tests and fails CI.
+    skipped = result.status is Status.SKIPPED and (result.tests or result.exit_code == 0)
+    if skipped or result.status is Status.RUNNING:
+        return str(result.status), "lightgrey"
+    if counts.total == sum(map(found_no_cases, result.tests)):
+        return "error", "red"
+    colour = "brightgreen" if result.status is Status.PASSED else "yellow" if counts.passed else "red"
+    return f"{counts.passed}/{counts.total} passed", colour
+
+
+def _json(document: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(document)) + b"\n"
+
+
+def _svg(label: str, message: str, colour: str) -> bytes:
+    label_width, message_width = _width(label), _width(message)
+    split = label_width + 2 * _PADDING
+    return _SVG.format(
+        label=escape(label),
+        message=escape(message),
+        fill=_FILLS[colour],
+        padding=_PADDING,
+        split=split,
+        label_width=label_width,
+        message_x=split + _PADDING,
+        message_width=message_width,
+        width=split + message_width + 2 * _PADDING,
+    ).encode()
+
+
+def _width(text: str) -> int:
+    """About the width in 11-pixel Verdana. `textLength` makes whatever font is there fit it."""
+    return sum(4 if char in _NARROW else 11 if char in "MWmw" or char >= "\u2e80" else 7 for char in text)

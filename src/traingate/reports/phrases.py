@@ -1,0 +1,107 @@
+"""The words, numbers and order that all reports share."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from traingate.model.causes import Fault
+from traingate.model.evidence import Case
+from traingate.model.result import Number, Result, TestResult
+from traingate.model.units import duration_text
+from traingate.model.verdict import CheckStatus, Diagnosis, Finding, Status
+
+WORST_FIRST = (Status.FAILED, Status.ERROR, Status.CANCELLED, Status.RUNNING, Status.PASSED, Status.SKIPPED)
+TROUBLE = frozenset({Status.FAILED, Status.ERROR, Status.CANCELLED})
+_RANK = {status: rank for rank, status in enumerate(WORST_FIRST)}
+_FAULTS = {Fault.CODE: "a fault of the code", Fault.INFRASTRUCTURE: "a fault of the infrastructure"}
+
+
+def worst_first(tests: Iterable[TestResult]) -> list[TestResult]:
+    return sorted(tests, key=lambda test: _RANK[test.status])
+
+
+def number(value: Number) -> str:
+    """Four significant digits, with no exponent for everyday sizes."""
+    value = float(value)
+    if value != value:
+        return "NaN"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.4g}"
+
+
+def counted(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}" + "s" * (amount != 1)
+
+
+def status_counts(statuses: Iterable[Status]) -> str:
+    """Such as `1 failed, 2 errors, 5 passed`."""
+    counts = Counter(statuses)
+    return ", ".join(
+        counted(counts[status], "error") if status is Status.ERROR else f"{counts[status]:,} {status}"
+        for status in WORST_FIRST
+        if counts[status]
+    )
+
+
+def overview(result: Result) -> str:
+    """One sentence on a run: its counts and its time, and its own reason if it has one."""
+    counts = status_counts(test.status for test in result.tests)
+    if counts and result.ran_s:
+        counts += f" in {duration_text(result.ran_s)}"
+    return "; ".join(part for part in (counts, result.reason) if part) or "no tests ran"
+
+
+def elapsed(test: TestResult) -> str:
+    return duration_text(test.ran_s) if test.ran_s else ""
+
+
+def loss_change(test: TestResult) -> str:
+    loss = test.metrics.get("loss")
+    if loss is None:
+        return ""
+    return number(loss.last[1]) if loss.count == 1 else f"{number(loss.first[1])} → {number(loss.last[1])}"
+
+
+def step_time(test: TestResult) -> str:
+    times = test.metrics.get("step_time")
+    median = times and (times.steady_median or times.median)
+    return duration_text(median) if median else ""
+
+
+def cause(diagnosis: Diagnosis) -> str:
+    rank = "" if diagnosis.rank is None else f" on rank {diagnosis.rank}"
+    return f"{diagnosis.cause}{rank}, {_FAULTS[diagnosis.fault]}"
+
+
+def unmet(test: TestResult) -> list[Finding]:
+    return [check for check in test.checks if check.status in (CheckStatus.FAILED, CheckStatus.MISSING)]
+
+
+def further_problems(test: TestResult) -> list[Finding]:
+    """The unmet checks that the test's reason doesn't tell already."""
+    return [check for check in unmet(test) if check.message not in test.reason]
+
+
+def failed_cases(test: TestResult) -> list[Case]:
+    return [case for case in test.case_results if case.status in ("failed", "error")]
+
+
+def case_name(case: Case) -> str:
+    return f"{case.classname}::{case.name}" if case.classname else case.name
+
+
+def excerpt_lines(test: TestResult) -> list[str]:
+    """The log's lines with their numbers, and a mark on the one that shows the reason."""
+    width = len(str(test.excerpt[-1].line)) if test.excerpt else 0
+    return [f"{'>' if row.line == test.line else ' '} {row.line:>{width}} | {row.text}" for row in test.excerpt]
+
+
+def explanation(test: TestResult) -> str:
+    """Why a test didn't pass, as a few lines of plain text."""
+    lines = [test.reason, *(f"{check.name}: {check.message}" for check in further_problems(test))]
+    if test.diagnosis:
+        lines += [f"cause: {cause(test.diagnosis)}", test.diagnosis.advice]
+    lines += excerpt_lines(test)
+    if test.log:
+        lines.append(f"log: {test.log}")
+    if test.rerun:
+        lines.append(f"run it again: {test.rerun}")
+    return "\n".join(line for line in lines if line)

@@ -1,0 +1,84 @@
+"""Progress as plain lines, for a pipe or CI."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TextIO
+
+from traingate.model.progress import Progress
+from traingate.model.result import TestResult
+from traingate.model.units import duration_text
+from traingate.model.verdict import Status
+from traingate.reports import phrases
+from traingate.reports.terminal.layout import STYLES, Paint, cell, write
+from traingate.reports.text import plain, visible
+
+HEARTBEAT_S = 30.0
+
+
+def echoed(lines: bytes, label: str | None) -> str:
+    """A job's own lines, marked with its label if there are several jobs. Of a redrawn line only the last is kept."""
+    rows = lines.decode(errors="replace").removesuffix("\n").split("\n")
+    latest = visible("\n".join(row.rstrip("\r").rpartition("\r")[2] for row in rows))
+    prefix = "" if label is None else f"{cell(label, 80)} | "
+    return plain(prefix + latest.replace("\n", "\n" + prefix)) + "\n"
+
+
+class PlainLines:
+    """A line for each change of state, and now and then one on how far a running test is."""
+
+    def __init__(self, labels: Sequence[str], stream: TextIO, *, echo: bool) -> None:
+        self._total = len(labels)
+        self._stream = stream
+        self._echo = echo
+        self._paint = Paint(stream)
+        self._done = 0
+        self._told: dict[str, tuple[tuple[str, str, int], float]] = {}
+
+    def progressed(self, progress: Progress) -> None:
+        state, now = (progress.state, progress.detail, progress.attempt), time.monotonic()
+        last_state, last_time = self._told.get(progress.label, (("waiting", "", 1), now))
+        if state != last_state:
+            attempt = f" (attempt {progress.attempt})" if progress.attempt > 1 else ""
+            self._say(progress.state, progress.label + attempt, progress.detail)
+        elif progress.observations and now - last_time >= HEARTBEAT_S:
+            self._say(progress.state, progress.label, _figures(progress, now))
+        else:
+            return
+        self._told[progress.label] = state, now
+
+    def printed(self, label: str, lines: bytes) -> None:
+        if self._echo and lines:
+            self._write(echoed(lines, label if self._total > 1 else None))
+
+    def finished(self, result: TestResult) -> None:
+        self._done += 1
+        self._told.pop(result.label, None)
+        count = f"{self._done} of {self._total}" if self._done <= self._total > 1 else ""
+        notes = ", ".join(filter(None, (phrases.elapsed(result), count)))
+        subject = f"{result.label} ({notes})" if notes else result.label
+        self._say(result.status, subject, "" if result.status is Status.PASSED else result.reason)
+
+    def noted(self, message: str) -> None:
+        self._write(plain(message) + "\n")
+
+    def _say(self, state: str, subject: str, detail: str) -> None:
+        text = cell(f"{subject}: {detail}" if detail else subject)
+        self._write(f"{self._paint(f'{state:<9}', STYLES[state])} {text}\n")
+
+    def _write(self, text: str) -> None:
+        # A reader that went away (`| head`) must not end the jobs: the verdict is also on disk.
+        with suppress(OSError):
+            write(self._stream, text)
+
+
+def _figures(progress: Progress, now: float) -> str:
+    step = phrases.counted(progress.observations, "observation") if progress.step is None else f"step {progress.step}"
+    parts = [step if progress.done is None else f"{step} ({progress.done:.0%})"]
+    if progress.losses:
+        parts.append(f"loss {phrases.number(progress.losses[-1])}")
+    if progress.step_time:
+        parts.append(f"{duration_text(progress.step_time)} a step")
+    if progress.started is not None:
+        parts.append(f"after {duration_text(now - progress.started)}")
+    return ", ".join(parts)
