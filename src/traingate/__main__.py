@@ -1,0 +1,3 @@
+from traingate.cli.main import main
+
+main()

@@ -1,0 +1,90 @@
+"""The one script that runs on each node of a job, on every backend."""
+
+import functools
+import re
+import shlex
+from pathlib import Path
+
+from traingate import devices
+from traingate.model.job import Job
+from traingate.model.launch import Launch
+
+# Unbuffered, so that the log is live. The fault handler prints the stacks of a rank that crashes or stalls.
+_PYTHON_ENV = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+
+# Built-in options only, so the user's environment needs no plugin. They come last, to win over the user's own.
+_PYTEST = """\
+tg_pytest() {
+  local program=(pytest)
+  command -v pytest >/dev/null || program=("$(command -v python || echo python3)" -m pytest)
+  exec "${program[@]}" "$@" "--junitxml=$TRAINGATE_OUTPUT/junit${RANK:+-$RANK}${TRAINGATE_COPY:+-$TRAINGATE_COPY}.xml" \\
+    -o junit_logging=all -o junit_log_passing_tests=true
+}
+tg_pytest """
+
+
+def launch_script(launch: Launch) -> str:
+    """Bash that runs `setup` and then this node's ranks, and exits with the code of the one that failed.
+
+    A backend runs it once on each node, as a file or with `bash -c`, in the target's copy of the tree, with the
+    job's secrets and these in its environment:
+
+    - `TRAINGATE_OUTPUT`, `TRAINGATE_SCRATCH`, `TRAINGATE_CACHE`: absolute paths, made if they are missing.
+    - `TRAINGATE_MASTER_ADDR`, `TRAINGATE_MASTER_PORT`, and with several nodes `TRAINGATE_NODE_RANK`.
+    - `TRAINGATE_DEVICES`, only where the job's `devices` is `all`: how many this node has.
+    - Optionally `TRAINGATE_FIRST_PIPE`: the first of a row of open descriptors, one for each rank's output.
+
+    All that it prints goes to standard output, for `StreamDecoder`. SIGTERM ends its ranks within a second;
+    SIGUSR2 makes Python ranks print their stacks. Ending the other nodes after a failure is the backend's part.
+    """
+    job = launch.job
+    per_device = job.copies == "per_device"
+    settings = {
+        "id": launch.id,
+        "cwd": job.cwd,
+        "data_key": job.data_key,
+        "processes": job.processes,
+        "copies": job.copies or "",
+        "visible": (devices.copy_variable(job.arch) or "") if per_device else "",
+        "prelude": job.prelude,
+        "describe": launch.describe,
+        "monitor": launch.monitor,
+        "setup": job.setup or "",
+    }
+    variables = _PYTHON_ENV | {"TRAINGATE_SEED": launch.seed, "TRAINGATE_NNODES": job.nodes} | job.env
+    if job.devices != "all":
+        variables["TRAINGATE_DEVICES"] = job.devices
+    lines = [
+        *(f"tg_{name}={shlex.quote(str(value))}" for name, value in settings.items()),
+        f"tg_env=({shlex.join(f'{name}={value}' for name, value in variables.items())})",
+        f"tg_test=({_command(job)})",
+        _body(),
+    ]
+    return "\n".join(lines)
+
+
+def ranks_per_node(job: Job) -> int | None:
+    """How many ranks or copies the script starts on each node; None where only the node knows."""
+    count = job.copies or job.processes
+    if isinstance(count, int):
+        return count
+    return max(1, job.devices) if isinstance(job.devices, int) else None
+
+
+def _command(job: Job) -> str:
+    if isinstance(job.run, tuple):
+        # Through `exec`, so that the first word is a program and never a builtin or one of the script's functions.
+        return f'"$BASH" -c \'exec -- "$@"\' run {shlex.join(job.run)}'
+    if job.pytest is None:
+        script = job.run or ""
+    elif isinstance(job.pytest, tuple):
+        script = _PYTEST + shlex.join(job.pytest)
+    else:
+        script = _PYTEST + re.sub(r"\\?\n", " ", job.pytest)
+    return f'"$BASH" -eo pipefail -c {shlex.quote(script)} run'
+
+
+@functools.cache
+def _body() -> str:
+    lines = Path(__file__).with_suffix(".sh").read_text().splitlines(keepends=True)
+    return "".join(line for line in lines if line.strip() and not line.startswith("#"))

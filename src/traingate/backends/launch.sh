@@ -1,0 +1,162 @@
+# What happens on each node of a job, on every backend. It needs only bash (3.2 or newer).
+# launch.py puts the settings (tg_*) above this text and strips these comments.
+
+tg_mark() { printf '\036%s %s\n' "$tg_id" "$*"; }
+
+tg_notes() {
+  local line
+  eval "$1" 2>/dev/null </dev/null | while IFS= read -r line; do tg_mark note "${line:0:900}"; done
+}
+
+# Pieces stay under 1 KiB, so that neither a pipe nor srun mixes two ranks within one. A `+` says that the line goes
+# on. It ends at the rank's own closing mark, since a daemon may hold the pipe open for ever.
+tg_label() {
+  local LC_ALL=C first rest more patience=()
+  trap '' TERM INT HUP
+  [[ $BASH_VERSINFO -lt 4 ]] || patience=(-t 0.3)
+  while IFS= read -r -n 1 first; do
+    rest= more=
+    if [[ -n $first ]]; then
+      IFS= read -r -n 900 "${patience[@]}" rest && [[ ${#rest} -lt 900 ]] || more=+
+    fi
+    [[ $first$rest != $'\036'$tg_id ]] || return 0
+    printf '[rank %s%s] %s\n' "$1" "$more" "$first$rest"
+  done
+}
+
+tg_rank_variables() {
+  if [[ $tg_copies ]]; then
+    export TRAINGATE_COPY=$2 TRAINGATE_MASTER_PORT=$((TRAINGATE_MASTER_PORT + $1))
+    [[ $tg_copies == per_device ]] || return 0
+    export TRAINGATE_DEVICES=1
+    [[ $tg_visible ]] || return 0
+    local ids
+    IFS=, read -r -a ids <<<"${!tg_visible}"
+    [[ ${#ids[@]} -ge $tg_count ]] || ids=()
+    export "$tg_visible=${ids[$1]:-$1}"
+  elif [[ $tg_world -gt 1 ]]; then
+    export RANK=$2 LOCAL_RANK=$1 WORLD_SIZE=$tg_world LOCAL_WORLD_SIZE=$tg_count
+    export MASTER_ADDR=$TRAINGATE_MASTER_ADDR MASTER_PORT=$TRAINGATE_MASTER_PORT
+    export JAX_COORDINATOR_ADDRESS=$MASTER_ADDR:$MASTER_PORT
+  fi
+}
+
+# A rank that is told to stop has not failed, whatever it exits with.
+tg_rank() {
+  local rank=$((TRAINGATE_NODE_RANK * tg_count + $1)) code
+  trap 'exit 0' TERM INT HUP
+  tg_rank_variables "$1" "$rank"
+  if [[ $tg_world -eq 1 ]]; then
+    "${tg_test[@]}" 2>&1
+    code=$?
+  elif [[ $tg_first_pipe ]]; then
+    "${tg_test[@]}" >&$((tg_first_pipe + $1)) 2>&1
+    code=$?
+  else
+    { trap : TERM INT HUP; "${tg_test[@]}" 2>&1; code=$?; printf '\n\036%s\n' "$tg_id"; exit $code; } | tg_label "$rank"
+    code=${PIPESTATUS[0]}
+  fi
+  trap '' TERM INT HUP
+  [[ $code -ne 0 ]] || exit 0
+  tg_mark failed "$rank" "$code"
+  [[ $tg_copies || $tg_count -eq 1 ]] || kill -USR1 $$
+  exit "$code"
+}
+
+tg_signal() { local pid; for pid in "${tg_pids[@]}"; do kill "-$1" -- "-$pid"; done; }
+
+tg_stop() {
+  [[ -z $tg_killer ]] || return 0
+  tg_signal TERM
+  { trap '' TERM; sleep 1; tg_signal KILL; } >/dev/null &
+  tg_killer=$!
+}
+
+# With PYTHONFAULTHANDLER set, SIGABRT makes Python print every thread's stack. It is sent only to this script's
+# descendants that catch it, and only where no core file of a large model would be written.
+tg_stacks() {
+  local file stat pid parents=() up program key caught
+  for file in /proc/[0-9]*/stat; do
+    IFS= read -r stat <"$file" || continue
+    pid=${stat%% *} stat=${stat##*) ? }
+    parents[pid]=${stat%% *}
+  done
+  for pid in "${!parents[@]}"; do
+    up=${parents[pid]}
+    while [[ $up -gt 1 && $up -ne $$ ]]; do up=${parents[up]:-0}; done
+    [[ $up -eq $$ ]] || continue
+    IFS= read -r -d '' program <"/proc/$pid/cmdline" && [[ ${program##*/} == python* ]] || continue
+    while read -r key caught; do [[ $key != SigCgt: ]] || break; done <"/proc/$pid/status"
+    [[ $caught ]] && ((16#${caught: -2} & 32)) || continue
+    [[ $(ulimit -c) == 0 ]] || prlimit --core=0 --pid "$pid" || continue
+    kill -ABRT "$pid"
+  done
+}
+
+# Sets tg_code to the first failure among tg_pids. A trap cuts `wait` short, so it is asked again.
+tg_wait() {
+  local pid code
+  for pid in "${tg_pids[@]}"; do
+    while tg_trapped=; wait "$pid"; code=$?; [[ $tg_trapped && $code -gt 128 ]]; do :; done
+    [[ $code -eq 0 || ($tg_code -ne 0 && $tg_code -ne 137) ]] || tg_code=$code
+  done
+}
+
+tg_finish() {
+  trap '' TERM INT HUP USR1 USR2
+  tg_pids+=($tg_killer $tg_watcher)
+  tg_signal KILL
+  [[ $tg_code -ne 0 || -z $tg_stopped ]] || tg_code=143
+  tg_mark exit "$tg_code"
+  exit "$tg_code"
+}
+
+exec 2>&1
+tg_pids=() tg_code=0 tg_killer= tg_watcher= tg_stopped= tg_first_pipe=$TRAINGATE_FIRST_PIPE
+unset TRAINGATE_FIRST_PIPE
+trap 'tg_code=$?; tg_mark setup-failed; tg_mark exit $tg_code' EXIT
+set -eo pipefail
+export TRAINGATE_NODE_RANK=${TRAINGATE_NODE_RANK:-0} TRAINGATE_DATA=$TRAINGATE_CACHE/data/$tg_data_key
+for tg_folder in "$TRAINGATE_OUTPUT" "$TRAINGATE_SCRATCH"; do [[ -d $tg_folder ]] || mkdir -p "$tg_folder"; done
+[[ -d $TRAINGATE_DATA ]] || mkdir -p "$TRAINGATE_DATA" 2>/dev/null || :
+export "${tg_env[@]}"
+eval "$tg_prelude" </dev/null
+CDPATH= cd -- "$tg_cwd"
+set +euo pipefail
+trap - EXIT
+
+tg_count=${tg_copies:-$tg_processes}
+[[ $tg_count != per_device ]] || tg_count=$((TRAINGATE_DEVICES > 0 ? TRAINGATE_DEVICES : 1))
+tg_world=$((tg_count * TRAINGATE_NNODES))
+tg_mark ranks "$tg_world"
+
+# Job control gives each rank a process group of its own. Bash's remarks about them are not the job's output.
+exec 2>/dev/null
+set -m
+trap 'tg_trapped=1 tg_stopped=1; tg_stop' TERM INT HUP
+trap 'tg_trapped=1; tg_stop' USR1
+trap 'tg_trapped=1; tg_stacks' USR2
+
+if [[ $tg_setup ]]; then
+  "$BASH" -eo pipefail -c "$tg_setup" setup 2>&1 </dev/null &
+  tg_pids=($!)
+  tg_wait
+  [[ $tg_code -eq 0 || $tg_stopped ]] || tg_mark setup-failed
+  [[ $tg_code -eq 0 && -z $tg_stopped ]] || tg_finish
+  tg_pids=()
+fi
+[[ -z $tg_describe ]] || tg_notes "$tg_describe"
+if [[ $tg_monitor ]]; then
+  tg_notes "$tg_monitor" &
+  tg_watcher=$!
+fi
+
+tg_mark started
+for ((tg_index = 0; tg_index < tg_count; tg_index++)); do
+  [[ -z $tg_killer ]] || break
+  tg_rank "$tg_index" </dev/null &
+  tg_pids+=($!)
+done
+[[ -z $tg_killer ]] || tg_signal TERM
+tg_wait
+tg_finish

@@ -1,0 +1,52 @@
+"""The `traingate` command."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from traingate.model.errors import TraingateError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="traingate", message="traingate %(version)s")
+def traingate() -> None:
+    """Run training tests, and say whether they really trained.
+
+    Start with `traingate init --example`, then `traingate run`.
+
+    Exit codes: 0 passed, 1 failed, 2 wrong usage, 3 no verdict, 5 nothing ran.
+    """
+
+
+def _add_commands() -> None:
+    for name in os.listdir(os.path.join(os.path.dirname(__file__), "commands")):
+        if name.endswith(".py") and not name.startswith("_"):
+            for command in importlib.import_module(f"traingate.cli.commands.{name[:-3]}").COMMANDS:
+                traingate.add_command(command)
+
+
+_add_commands()
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")  # a test's name must not crash an ASCII terminal
+    try:
+        sys.exit(traingate.main(prog_name="traingate", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(130)
+    except TraingateError as error:
+        _fail(str(error), error.exit_code)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), TraingateError.exit_code)
+
+
+def _fail(message: str, exit_code: int) -> None:
+    click.echo(f"traingate: {message}", err=True)
+    sys.exit(exit_code)

@@ -1,0 +1,59 @@
+"""Options that several commands share. An empty variable counts as unset."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+ARCHS = ("cpu", "cuda", "rocm", "xpu", "hpu", "neuron", "tpu")
+
+suite_file = click.option(
+    "-f",
+    "--file",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="FILE",
+    envvar="TRAINGATE_FILE",
+    help="The suite file. Default: traingate.yaml, found upward.",
+)
+target = click.option("--target", metavar="NAME", envvar="TRAINGATE_TARGET", help="Where to run: one of `targets`.")
+arch = click.option(
+    "--arch", type=click.Choice(ARCHS), envvar="TRAINGATE_ARCH", help="The architecture. Default: what is found."
+)
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on standard output.")
+out = click.option(
+    "--out", type=click.Path(path_type=Path, readable=False), metavar="DIR", help="The folder for logs and reports."
+)
+overrides = click.option(
+    "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a test key: checks.loss.final_below=0.5"
+)
+marks = click.option("-m", "marks", metavar="EXPRESSION", help="Select by tags: 'flagship and not slow'.")
+exclude = click.option(
+    "--exclude",
+    multiple=True,
+    metavar="A,B",
+    envvar="TRAINGATE_EXCLUDE",
+    callback=lambda _context, _option, lists: tuple(filter(None, map(str.strip, ",".join(lists).split(",")))),
+    help="Leave out these names or tags.",
+)
+
+
+def selection(command: Command) -> Command:
+    """Passes `names`, `marks` and `exclude`."""
+    return click.argument("names", nargs=-1, metavar="[TEST]...")(marks(exclude(command)))
+
+
+def project_root(file: Path | None = None) -> Path:
+    """The folder whose `.traingate` holds the runs: the suite's, else the current one."""
+    if file:
+        return file.absolute().parent
+    here = Path.cwd()
+    return next((folder for folder in (here, *here.parents) if (folder / "traingate.yaml").is_file()), here)
+
+
+def print_json(document: object) -> None:
+    import msgspec
+
+    click.echo(msgspec.json.format(msgspec.json.encode(document), indent=2))
