@@ -1,6 +1,7 @@
 """The one script that runs on each node of a job, on every backend."""
 
 import functools
+import math
 import re
 import shlex
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from traingate import devices
 from traingate.model.job import Job
 from traingate.model.launch import Launch
+from traingate.model.target import LocalTarget
 
 # Unbuffered, so that the log is live. The fault handler prints the stacks of a rank that crashes or stalls.
 _PYTHON_ENV = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
@@ -17,8 +19,8 @@ _PYTEST = """\
 tg_pytest() {
   local program=(pytest)
   command -v pytest >/dev/null || program=("$(command -v python || echo python3)" -m pytest)
-  exec "${program[@]}" "$@" "--junitxml=$TRAINGATE_OUTPUT/junit${RANK:+-$RANK}${TRAINGATE_COPY:+-$TRAINGATE_COPY}.xml" \\
-    -o junit_logging=all -o junit_log_passing_tests=true
+  local report=$TRAINGATE_OUTPUT/junit${RANK:+-$RANK}${TRAINGATE_COPY:+-$TRAINGATE_COPY}.xml
+  exec "${program[@]}" "$@" "--junitxml=$report" -o junit_logging=all -o junit_log_passing_tests=true
 }
 tg_pytest """
 
@@ -50,6 +52,8 @@ def launch_script(launch: Launch) -> str:
         "describe": launch.describe,
         "monitor": launch.monitor,
         "setup": job.setup or "",
+        # A cluster's job may have nobody watching, and a scheduler's own limit is coarse.
+        "limit": "" if isinstance(job.target, LocalTarget) else math.ceil(job.timeout) + 1,
     }
     variables = _PYTHON_ENV | {"TRAINGATE_SEED": launch.seed, "TRAINGATE_NNODES": job.nodes} | job.env
     if job.devices != "all":

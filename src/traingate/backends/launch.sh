@@ -9,18 +9,21 @@ tg_notes() {
 }
 
 # Pieces stay under 1 KiB, so that neither a pipe nor srun mixes two ranks within one. A `+` says that the line goes
-# on. It ends at the rank's own closing mark, since a daemon may hold the pipe open for ever.
+# on. It ends soon after the rank's own closing mark, since a daemon may hold the pipe open for ever.
 tg_label() {
-  local LC_ALL=C first rest more patience=()
+  local LC_ALL=C first rest more patience=() closing=() deadline=
   trap '' TERM INT HUP
   [[ $BASH_VERSINFO -lt 4 ]] || patience=(-t 0.3)
-  while IFS= read -r -n 1 first; do
+  while IFS= read -r -n 1 "${closing[@]}" first && [[ -z $deadline || $SECONDS -lt $deadline ]]; do
     rest= more=
     if [[ -n $first ]]; then
       IFS= read -r -n 900 "${patience[@]}" rest && [[ ${#rest} -lt 900 ]] || more=+
     fi
-    [[ $first$rest != $'\036'$tg_id ]] || return 0
-    printf '[rank %s%s] %s\n' "$1" "$more" "$first$rest"
+    rest=$first$rest
+    if [[ $rest == *$'\036'$tg_id ]]; then
+      rest=${rest%?$tg_id} more=+ closing=(-t 1) deadline=$((SECONDS + 2))
+    fi
+    [[ $more && -z $rest ]] || printf '[rank %s%s] %s\n' "$1" "$more" "$rest"
   done
 }
 
@@ -53,7 +56,7 @@ tg_rank() {
     "${tg_test[@]}" >&$((tg_first_pipe + $1)) 2>&1
     code=$?
   else
-    { trap : TERM INT HUP; "${tg_test[@]}" 2>&1; code=$?; printf '\n\036%s\n' "$tg_id"; exit $code; } | tg_label "$rank"
+    { trap : TERM INT HUP; "${tg_test[@]}" 2>&1; code=$?; printf '\036%s\n' "$tg_id"; exit $code; } | tg_label "$rank"
     code=${PIPESTATUS[0]}
   fi
   trap '' TERM INT HUP
@@ -93,6 +96,14 @@ tg_stacks() {
   done
 }
 
+# What a rank leaves in its group gets a moment to flush (`tee`, a profiler) before it is killed.
+tg_linger() {
+  local pid turns=20
+  for pid in "${tg_pids[@]}"; do
+    while kill -0 -- "-$pid" && ((turns-- > 0)); do sleep 0.05; done
+  done
+}
+
 # Sets tg_code to the first failure among tg_pids. A trap cuts `wait` short, so it is asked again.
 tg_wait() {
   local pid code
@@ -104,7 +115,8 @@ tg_wait() {
 
 tg_finish() {
   trap '' TERM INT HUP USR1 USR2
-  tg_pids+=($tg_killer $tg_watcher)
+  tg_linger
+  tg_pids+=($tg_killer $tg_watcher $tg_timer)
   tg_signal KILL
   [[ $tg_code -ne 0 || -z $tg_stopped ]] || tg_code=143
   tg_mark exit "$tg_code"
@@ -112,7 +124,7 @@ tg_finish() {
 }
 
 exec 2>&1
-tg_pids=() tg_code=0 tg_killer= tg_watcher= tg_stopped= tg_first_pipe=$TRAINGATE_FIRST_PIPE
+tg_pids=() tg_code=0 tg_killer= tg_watcher= tg_timer= tg_stopped= tg_first_pipe=$TRAINGATE_FIRST_PIPE
 unset TRAINGATE_FIRST_PIPE
 trap 'tg_code=$?; tg_mark setup-failed; tg_mark exit $tg_code' EXIT
 set -eo pipefail
@@ -133,9 +145,13 @@ tg_mark ranks "$tg_world"
 # Job control gives each rank a process group of its own. Bash's remarks about them are not the job's output.
 exec 2>/dev/null
 set -m
-trap 'tg_trapped=1 tg_stopped=1; tg_stop' TERM INT HUP
+trap 'tg_trapped=1 tg_stopped=1; tg_mark stopped; tg_stop' TERM INT HUP
 trap 'tg_trapped=1; tg_stop' USR1
-trap 'tg_trapped=1; tg_stacks' USR2
+trap 'tg_trapped=1; tg_mark stopped; tg_stacks' USR2
+if [[ $tg_limit ]]; then
+  { sleep $((tg_limit > SECONDS ? tg_limit - SECONDS : 0)) >/dev/null && tg_mark timeout && kill -TERM $$; } &
+  tg_timer=$!
+fi
 
 if [[ $tg_setup ]]; then
   "$BASH" -eo pipefail -c "$tg_setup" setup 2>&1 </dev/null &

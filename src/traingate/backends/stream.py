@@ -12,7 +12,10 @@ _LABEL = re.compile(rb"\[rank (\d{1,7})(\+?)\] ")
 
 @dataclass(frozen=True)
 class Mark:
-    """The launch script's own word: `ranks N`, `started`, `setup-failed`, `failed RANK CODE`, `note TEXT`, `exit N`."""
+    """The launch script's own word.
+
+    One of `ranks N`, `setup-failed`, `started`, `note TEXT`, `failed RANK CODE`, `timeout`, `stopped`, `exit CODE`.
+    """
 
     node: int
     kind: str

@@ -70,6 +70,14 @@ class Requeued:
 
 
 @dataclass(frozen=True)
+class Connection:
+    """The log can't be read for now, or can again. Silence in between is not a stall."""
+
+    up: bool
+    detail: str = ""
+
+
+@dataclass(frozen=True)
 class Ended:
     """The last event. With neither an exit code nor a cause, the end is unknown and `detail` says why."""
 
@@ -81,4 +89,4 @@ class Ended:
     ran_s: float | None = None
 
 
-Event = Queued | Started | Output | Requeued | Ended
+Event = Queued | Started | Output | Requeued | Connection | Ended

@@ -46,7 +46,9 @@ def read_curves(path: Path) -> Curves:
         stored = msgspec.msgpack.decode(path.read_bytes(), type=_Curves)
         if stored.version > CURVES_VERSION:
             raise UsageError(f"{path} was written by a newer traingate. Upgrade this one.")
-        series = {name: Series.of(name, _floats(s.values), _steps(s.steps), s.source) for name, s in stored.series.items()}
+        series = {
+            name: Series.of(name, _floats(s.values), _steps(s.steps), s.source) for name, s in stored.series.items()
+        }
         bands = {
             name: Band(band.label, _steps(band.steps), _floats(band.centre), _floats(band.low), _floats(band.high))
             for name, band in stored.bands.items()

@@ -51,9 +51,8 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InfrastructureError(
-            f"can't write {path}: {error.strerror or error}. Free some space, or give --out a folder that you can write."
-        ) from error
+        remedy = "Free some space, or give --out a folder that you can write."
+        raise InfrastructureError(f"can't write {path}: {error.strerror or error}. {remedy}") from error
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -152,7 +151,9 @@ class RunFolder:
         if run in runs:
             return runs[run]
         if run:
-            raise UsageError(f"{run!r} is neither a run folder nor a run in {_runs_dir(root)}.{did_you_mean(run, runs)}")
+            raise UsageError(
+                f"{run!r} is neither a run folder nor a run in {_runs_dir(root)}.{did_you_mean(run, runs)}"
+            )
         if not runs:
             raise UsageError(f"{_runs_dir(root)} holds no run yet. Start one with `traingate run`, or name a folder.")
         return runs[max(runs)]
