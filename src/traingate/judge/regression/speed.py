@@ -1,0 +1,117 @@
+"""Step time, throughput and peak memory against recorded runs. Only getting worse fails."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from traingate.judge.regression.rates import prediction_factor, rate_of
+from traingate.model.baseline import RecordedSpeed
+from traingate.model.evidence import Floats, Series
+
+FEWEST_RUNS = 3
+# Runs that were recorded one after another agree better than the same machine does from one day to the next.
+SMALLEST_CHANGE = 0.05
+WORSE = {"step_time": 1, "throughput": -1}  # the direction in which each gets worse
+_PARTS = 5  # the last of them is judged on its own
+_SHORTEST_PART = 3  # so that one slow step can't be its median
+_WHOLE_SHARE = 0.75  # of the metric's false-alarm rate; the last part has the rest
+
+
+@dataclass(frozen=True)
+class Pace:
+    """One run's timings after warm-up."""
+
+    whole: float
+    late: float
+    late_from: int  # the point of the series at which the last part begins
+    drift: float
+    jitter: float
+
+
+@dataclass(frozen=True)
+class Change:
+    """One value against the recorded ones. `worse` and `limit` are shares: 0.25 is a quarter slower, or larger."""
+
+    value: float
+    usual: float
+    worse: float
+    limit: float
+
+    @property
+    def regressed(self) -> bool:
+        return self.worse > self.limit
+
+    @property
+    def improved(self) -> bool:
+        return (1 + self.worse) * (1 + self.limit) < 1
+
+
+def pace_of(series: Series, warmup: int) -> Pace | None:
+    """None where nothing was timed after the warm-up."""
+    timed = np.flatnonzero(np.isfinite(series.values) & (series.values > 0))
+    timed = timed[timed >= warmup]
+    if not len(timed):
+        return None
+    values = series.values[timed]
+    parts = np.array_split(values, max(1, min(_PARTS, len(values) // _SHORTEST_PART)))
+    medians = np.array([np.median(part) for part in parts])
+    return Pace(
+        whole=float(np.median(values)),
+        late=float(medians[-1]),
+        late_from=int(timed[-len(parts[-1])]),
+        drift=float(np.log(medians).std(ddof=1)) if len(parts) > 1 else 0.0,
+        jitter=_jitter(values),
+    )
+
+
+def recorded_speed(paces: list[Pace]) -> RecordedSpeed:
+    return RecordedSpeed(
+        whole=tuple(_short(pace.whole) for pace in paces),
+        late=tuple(_short(pace.late) for pace in paces),
+        drift=round(float(np.median([pace.drift for pace in paces])), 4),
+        jitter=round(float(np.median([pace.jitter for pace in paces])), 4),
+    )
+
+
+def speed_changes(metric: str, recorded: RecordedSpeed, pace: Pace) -> tuple[Change, Change]:
+    """The whole run, and its last part."""
+    # A machine that changes pace within a run does so between runs too, even if the recorded ones happen to agree;
+    # and steps that are less even than they were show a machine that is busier than it was.
+    noise = max(recorded.drift, math.sqrt(max(pace.jitter**2 - recorded.jitter**2, 0)))
+    rate = rate_of(metric, len(recorded.whole))
+    return (
+        _change(pace.whole, recorded.whole, WORSE[metric], rate * _WHOLE_SHARE, noise),
+        _change(pace.late, recorded.late, WORSE[metric], rate * (1 - _WHOLE_SHARE), noise),
+    )
+
+
+def peak_of(memory: Series) -> float | None:
+    peak = float(memory.values[np.isfinite(memory.values)].max(initial=0))
+    return _short(peak) if peak > 0 else None
+
+
+def memory_change(recorded: tuple[float, ...], peak: float) -> Change:
+    return _change(peak, recorded, 1, rate_of("device_memory", len(recorded)), 0.0)
+
+
+def _change(value: float, recorded: tuple[float, ...], direction: int, rate: float, noise: float) -> Change:
+    logs = np.log(recorded)
+    bound = prediction_factor(rate, len(logs)) * max(float(logs.std(ddof=1)), noise)
+    worse = direction * (math.log(value) - float(logs.mean()))
+    return Change(value, math.exp(logs.mean()), _share(worse), max(_share(bound), SMALLEST_CHANGE))
+
+
+def _share(log_ratio: float) -> float:
+    return math.expm1(min(log_ratio, 700))
+
+
+def _jitter(values: Floats) -> float:
+    """The standard deviation from step to step, by a median, which a change of pace doesn't move."""
+    if len(values) < 2 * _SHORTEST_PART:
+        return 0.0
+    return float(np.median(np.abs(np.diff(np.log(values))))) / (0.6745 * math.sqrt(2))
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.6g}")

@@ -1,0 +1,82 @@
+"""What a run is compared with: recorded runs, another test's curves, and earlier results."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from traingate.model.curves import Curves
+from traingate.model.hardware import Provenance
+from traingate.model.units import Positive
+from traingate.model.verdict import Status
+
+BASELINE_VERSION = 1
+
+Step = Annotated[int, Meta(ge=0, le=2**62)]
+AboveZero = Annotated[float, Meta(gt=0)]
+
+
+class RecordedCurve(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A metric's value in each run, by step. A step at which all runs agree holds one value."""
+
+    numbered: bool = True  # False where the log gave no steps, so that the keys count observations from 1
+    values: Annotated[dict[Step, tuple[float, ...]], Meta(min_length=1)]
+
+
+class RecordedSpeed(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Each run's median after warm-up, and its median over the last part of the run."""
+
+    whole: tuple[AboveZero, ...]
+    late: tuple[AboveZero, ...]
+    # Within a run, as standard deviations of the logarithm: between its parts, and from one step to the next.
+    drift: Annotated[float, Meta(ge=0)]
+    jitter: Annotated[float, Meta(ge=0)]
+
+
+class Baseline(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The recorded values themselves. Bands are worked out when a run is judged."""
+
+    version: int
+    test: str = ""
+    runs: Positive
+    within: Annotated[float, Meta(ge=0)] | None = None  # only ever set by hand
+    environment: Provenance | None = None
+    first_step: Step | None = None  # None where the recording may have begun later than the training
+    last_steps: tuple[Step, ...] = ()  # of each run
+    speed: dict[str, RecordedSpeed] = {}
+    peak_memory_mib: tuple[AboveZero, ...] = ()
+    curves: dict[str, RecordedCurve] = {}
+
+
+@dataclass(frozen=True)
+class References:
+    """What `baseline` and `same_loss_as` compare a run with."""
+
+    baseline: Baseline | None = None
+    baseline_path: str = ""  # where it is, or where it was looked for
+    twin: Curves | None = None  # the curves of the test that `same_loss_as` names
+    twin_baseline: Baseline | None = None
+    provenance: Provenance | None = None  # of the run that is judged
+
+
+@dataclass(frozen=True)
+class TrendPoint:
+    """One result of one test."""
+
+    run_id: str
+    commit: str | None
+    started_at: str
+    status: Status
+    final_loss: float | None
+    step_time: float | None
+    dirty: bool = False  # the working tree differed from `commit`
+    attempts: int = 1
+    hardware: str = ""
+
+
+def hardware_name(provenance: Provenance | None) -> str:
+    """The device model and their number, such as `NVIDIA H100 x4`; the architecture where there are no devices."""
+    if provenance is None or not provenance.devices:
+        return provenance.arch if provenance else "cpu"
+    models = sorted({device.name for device in provenance.devices})
+    return f"{' + '.join(models)} x{len(provenance.devices)}"
