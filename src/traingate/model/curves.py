@@ -14,6 +14,8 @@ class Band:
     centre: Floats
     low: Floats
     high: Floats
+    # Where the band holds means over windows and not single points: this run's means, at `steps`.
+    means: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)

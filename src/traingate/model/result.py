@@ -70,6 +70,7 @@ class TestResult(Struct, frozen=True, kw_only=True):
     curves: str | None = None
 
     repeat: int | None = None  # from 1, where the test was run more than once
+    leg: str | None = None  # in a merged report, the run that it came from, where several had this test
     seed: int | None = None
     target: str | None = None
     line: int | None = None  # the line of the log that best shows `reason`
@@ -86,8 +87,9 @@ class TestResult(Struct, frozen=True, kw_only=True):
 
     @property
     def label(self) -> str:
-        """The name, told apart from the test's other repeats."""
-        return self.name if self.repeat is None else f"{self.name} #{self.repeat}"
+        """The name, told apart from the test's other repeats and legs."""
+        label = self.name if self.repeat is None else f"{self.name} #{self.repeat}"
+        return label if self.leg is None else f"{label} ({self.leg})"
 
 
 class Result(Struct, frozen=True, kw_only=True):
