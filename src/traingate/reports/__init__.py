@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from traingate.model.baseline import TrendPoint
     from traingate.model.curves import Curves
     from traingate.model.result import Result, TestResult
 
@@ -11,16 +12,18 @@ if TYPE_CHECKING:
 def render_reports(
     result: "Result",
     curves_of: "Callable[[TestResult], Curves]",
-    trends: "Mapping[str, Sequence[object]] | None" = None,
+    trends: "Mapping[str, Sequence[TrendPoint]] | None" = None,
 ) -> dict[str, bytes]:
     """Every file of a run's folder but `result.json`, by name."""
     # Imported here, so that a command which only prints a table doesn't pay for them.
     from traingate.reports.badge import badge_files
     from traingate.reports.junit import junit_xml
     from traingate.reports.markdown import summary_markdown
+    from traingate.reports.page import report_html
 
     return {
         "junit.xml": junit_xml(result),
         **badge_files(result),
         "summary.md": summary_markdown(result).encode(),
+        "report.html": report_html(result, curves_of, trends or {}).encode(),
     }

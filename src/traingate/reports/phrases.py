@@ -1,5 +1,6 @@
 """The words, numbers and order that all reports share."""
 
+import heapq
 from collections import Counter
 from collections.abc import Iterable
 
@@ -7,7 +8,7 @@ from traingate.model.causes import Fault
 from traingate.model.evidence import Case
 from traingate.model.result import Number, Result, TestResult
 from traingate.model.units import duration_text
-from traingate.model.verdict import CheckStatus, Diagnosis, Finding, Status
+from traingate.model.verdict import CheckStatus, CopyResult, Diagnosis, Finding, Status
 
 WORST_FIRST = (Status.FAILED, Status.ERROR, Status.CANCELLED, Status.RUNNING, Status.PASSED, Status.SKIPPED)
 TROUBLE = frozenset({Status.FAILED, Status.ERROR, Status.CANCELLED})
@@ -82,6 +83,21 @@ def further_problems(test: TestResult) -> list[Finding]:
 
 def failed_cases(test: TestResult) -> list[Case]:
     return [case for case in test.case_results if case.status in ("failed", "error")]
+
+
+def notable_cases(test: TestResult, most: int) -> list[Case]:
+    """The cases that failed, then a few of the slowest."""
+    others = (case for case in test.case_results if case.status in ("passed", "skipped"))
+    return [*failed_cases(test), *heapq.nlargest(10, others, key=lambda case: case.time_s)][:most]
+
+
+def case_counts(test: TestResult) -> str:
+    return status_counts(Status(case.status) for case in test.case_results)
+
+
+def copy_rate(copy: CopyResult) -> str:
+    rates = {"mean": copy.mean, "median": copy.median, "standard deviation": copy.std}
+    return ", ".join(f"{name} {number(rate)}" for name, rate in rates.items() if rate is not None) or "reported no rate"
 
 
 def case_name(case: Case) -> str:
