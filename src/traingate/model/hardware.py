@@ -7,10 +7,12 @@ from msgspec import Struct
 from traingate.model.units import Arch
 
 
-class Device(Struct, frozen=True):
+class Device(Struct, frozen=True, omit_defaults=True):
     name: str
     memory_mib: int | None = None
     id: str = ""  # as the vendor's visible-devices variable names it
+    index: int | None = None  # the card or chip that it is on, as the vendor's tool counts them
+    uuid: str | None = None
 
 
 class Inventory(Struct, frozen=True):

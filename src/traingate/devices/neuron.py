@@ -1,0 +1,53 @@
+"""AWS Trainium and Inferentia, through neuron-ls and neuron-monitor. A device here is one NeuronCore."""
+
+from collections import defaultdict
+
+from traingate.devices.parsing import MIB, dig, document, number, whole
+from traingate.devices.vendor import Devices, Lister, Sample, Sampler, Vendor
+from traingate.model.hardware import Device, Inventory
+
+_LABEL = "NeuronCore"
+
+
+def _read_listing(listing: str, driver: str) -> Inventory:
+    cores: list[Device] = []
+    for chip in document(listing):
+        count = int(chip["nc_count"])
+        memory = whole(chip.get("memory_size"), MIB * count)
+        # neuron-ls names no model, so memory is what keeps the generations' baselines apart.
+        name = f"{_LABEL} {memory // 1024}GB" if memory else _LABEL
+        ids = chip.get("neuroncore_ids") or range(len(cores), len(cores) + count)
+        cores += [Device(name, memory, str(core), int(chip["neuron_device"])) for core in ids]
+    return Inventory("neuron", tuple(cores), driver.strip() or None)
+
+
+def _read_samples(report: str, devices: Devices) -> list[Sample]:
+    # Each process that holds cores has a report of its own. A core that is in none of them is idle.
+    percent: dict[str, float] = defaultdict(float)
+    used: dict[str, float] = defaultdict(float)
+    for runtime in document(report)["neuron_runtime_data"] or ():
+        for core, counters in (dig(runtime, "report", "neuroncore_counters", "neuroncores_in_use") or {}).items():
+            percent[core] += number(counters.get("neuroncore_utilization")) or 0
+        memory = dig(runtime, "report", "memory_used", "neuron_runtime_used_bytes", "usage_breakdown")
+        for core, uses in (dig(memory, "neuroncore_memory_usage") or {}).items():
+            used[core] += sum(uses.values())
+    return [Sample.of(percent[device.id], used[device.id] / MIB) for device in devices]
+
+
+def _container_flags(engine: str, devices: Devices) -> list[str]:
+    # A container counts cores from its first chip. With all the earlier chips in it, they keep the host's numbers.
+    last = max(device.index or 0 for device in devices)
+    return [f"--device=/dev/neuron{chip}" for chip in range(last + 1)]
+
+
+NEURON = Vendor(
+    arch="neuron",
+    label=_LABEL,
+    listers=(Lister("neuron-ls", "neuron-ls --json-output", _read_listing, details="cat /sys/module/neuron/version"),),
+    samplers=(Sampler("neuron-monitor", "neuron-monitor", _read_samples, interval_s=None),),
+    variable="NEURON_RT_VISIBLE_CORES",
+    resources=("aws.amazon.com/neuroncore", "aws.amazon.com/neuron"),
+    container_flags=_container_flags,
+    hidden={"NEURON_RT_VISIBLE_CORES": ""},
+    needs_block=True,
+)

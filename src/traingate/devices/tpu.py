@@ -1,0 +1,78 @@
+"""Google TPUs, from the PCI bus: libtpu would ask a metadata server. tpu-info samples them where it is installed."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from traingate.devices.vendor import Devices, Lister, Sample, Sampler, Vendor
+from traingate.model.hardware import Device, Inventory
+
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+
+_GOOGLE = "0x1ae0"  # its virtual network card too, so the device id must also match
+# Name and GiB of memory by device id. v2 and v3 share one, and differ in their subsystem.
+_CHIPS = {
+    "0x0027:0x004e": ("TPU v2", 16),
+    "0x0027:0x004f": ("TPU v3", 32),
+    "0x005e": ("TPU v4", 32),
+    "0x0063": ("TPU v5e", 16),
+    "0x0062": ("TPU v5p", 95),
+    "0x006f": ("TPU v6e", 32),
+    "0x0076": ("TPU 7x", 192),
+}
+# The shape that libtpu must be told for a part of a host.
+_BOUNDS = {1: "1,1,1", 2: "1,2,1", 4: "2,2,1"}
+_ATTRIBUTE = re.compile(r"([^/\s]+)/(\w+):(0x[0-9a-f]+)$", re.MULTILINE)
+_USAGE = re.compile(r"(\d+) +\S+ +([\d.]+) GiB / [\d.]+ GiB +\S+ +([\d.]+)%")
+
+
+def _bus_has_google_device() -> bool:
+    try:
+        return any(path.read_text().strip() == _GOOGLE for path in PCI_DEVICES.glob("*/vendor"))
+    except OSError:  # a sandbox may list the bus and refuse to show it
+        return False
+
+
+def _read_listing(listing: str, _: str) -> Inventory:
+    functions: dict[str, dict[str, str]] = defaultdict(dict)
+    for address, attribute, value in _ATTRIBUTE.findall(listing):
+        functions[address][attribute] = value
+    chips = {}
+    for address, ids in sorted(functions.items()):
+        device = ids.get("device", "")
+        chip = _CHIPS.get(device) or _CHIPS.get(f"{device}:{ids.get('subsystem_device')}")
+        if chip and ids.get("vendor") == _GOOGLE:
+            chips[address.partition(".")[0]] = chip  # a 7x chip is two functions at one address
+    devices = (Device(name, gib * 1024, str(index), index) for index, (name, gib) in enumerate(chips.values()))
+    return Inventory("tpu", tuple(devices))
+
+
+def _read_samples(report: str, devices: Devices) -> list[Sample]:
+    # tpu-info numbers chips across the whole slice, so only their order says which is which on this host.
+    chips = {chip: Sample.of(float(duty), float(gib) * 1024) for chip, gib, duty in _USAGE.findall(report)}
+    indexes = {device.index for device in devices}
+    return [sample for index, sample in enumerate(chips.values()) if index in indexes]
+
+
+TPU = Vendor(
+    arch="tpu",
+    label="TPU",
+    listers=(
+        Lister(
+            "grep",
+            f"grep -H . {PCI_DEVICES}/*/{{vendor,device,subsystem_device}}",
+            _read_listing,
+            installed=_bus_has_google_device,
+        ),
+    ),
+    samplers=(Sampler("tpu-info", "tpu-info", _read_samples, interval_s=5),),
+    variable="TPU_VISIBLE_CHIPS",
+    resources=("google.com/tpu",),
+    container_flags=lambda engine, devices: ["--privileged", "--network=host"],
+    hidden={"JAX_PLATFORMS": "cpu", "PJRT_DEVICE": "CPU"},
+    for_part={
+        chips: {"TPU_CHIPS_PER_PROCESS_BOUNDS": shape, "TPU_PROCESS_BOUNDS": "1,1,1"}
+        for chips, shape in _BOUNDS.items()
+    },
+    needs_block=True,
+)

@@ -1,0 +1,149 @@
+"""Installing an environment and preparing data, as bash for a job's prelude and as jobs of their own.
+
+Every job's prelude can build what it lacks, so that a wiped cache, or a pod with no lasting disk, costs only time.
+The jobs of their own do it first: once, without holding an accelerator, and with a log and a verdict.
+"""
+
+import functools
+import hashlib
+import os
+import re
+import shlex
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from msgspec.structs import replace
+
+from traingate.environments.inputs import Inputs, digest, without_login
+from traingate.environments.locks import Lock, uv_program
+from traingate.model.checks import Checks
+from traingate.model.errors import UsageError
+from traingate.model.job import Job, Prepare
+from traingate.model.target import ContainerTarget, KubernetesTarget, LocalTarget, SlurmTarget, Target
+
+_UV_IN_CONTAINER = "/opt/traingate/uv"
+_LEAST_TIME_S = 3 * 3600.0  # a test's own limit is no measure of its downloads
+_EXIT_CODE_ALONE = Checks(exit_code=0, finite=False, divergence=False, cases=False)
+_LARGEST_SCRIPT = 2**20  # an input above this is data, and isn't searched for the names of variables
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: Literal["install", "prepare"]
+    subject: str  # the environment's name, or the test's
+    key: str  # the same wherever the outcome would be
+    bash: str
+
+
+def install_step(job: Job, inputs: Inputs, lock: Lock) -> Step:
+    environment = inputs.environment
+    version = environment.python or ""
+    if job.image:
+        pythons = ["python3", "python"]
+    elif isinstance(job.target, LocalTarget):
+        pythons = [sys.executable, f"python{version or 3}"]
+    else:
+        pythons = ["python3", f"python{version}"]
+    base = job.image or version or (sys.base_prefix if isinstance(job.target, LocalTarget) else None)
+    packages = digest(lock.pins, without_login(inputs.index or ""), base, version, environment.post_install)
+    project = digest([inputs.build_files(folder) for folder in lock.editables]) if lock.editables else ""
+    settings = _assignments(
+        environment=f"{Path(inputs.lock).stem}-{packages}",
+        lock=inputs.lock,
+        index=inputs.index or "",
+        version=version,
+        pythons=pythons,
+        on_top="1" if job.image else "",
+        own_uv=_own_uv(job.target),
+        project_key=project,
+        editables=[f"--editable={folder}" for folder in lock.editables],
+        post_install=environment.post_install or "",
+    )
+    return Step("install", inputs.name, digest(inputs.lock, packages, project), f"{settings}tg_use_environment")
+
+
+def prepare_step(job: Job, prepare: Prepare, root: Path) -> Step:
+    files = _input_files(job, prepare, root)
+    # Tests that differ in other variables share their data.
+    texts = [prepare.run.encode(), *(file.read_bytes() for file in files if file.stat().st_size < _LARGEST_SCRIPT)]
+    named = {name: value for name, value in job.env.items() if any(name.encode() in text for text in texts)}
+    contents = [(os.path.relpath(file, root), _content(file)) for file in files]
+    key = digest(prepare.run, job.cwd, sorted(named.items()), contents)
+    return Step("prepare", job.name, key, f"{_assignments(data=key, prepare=prepare.run)}tg_use_data")
+
+
+def prelude(steps: list[Step], *, last_aloud: bool = False) -> str:
+    """Bash that makes sure of each step. Only the last one's own output can be shown."""
+    *earlier, last = (step.bash for step in steps)
+    return "\n".join([_functions(), "tg_loud=", *earlier, f"tg_loud={'1' if last_aloud else ''}", last])
+
+
+def job_of(steps: list[Step], test: Job) -> Job:
+    """The job that does the last of these steps for a test."""
+    step, target = steps[-1], test.target
+    if isinstance(target, KubernetesTarget):
+        target = replace(target, accelerator=None, slices=1)
+    return Job(
+        name=f"{step.kind} {step.subject}",
+        run=f"echo {step.kind}: ready",
+        prelude=prelude(steps, last_aloud=True),
+        cwd=test.cwd,
+        env=test.env,
+        secrets=test.secrets,
+        target_name=test.target_name,
+        target=target,
+        arch=test.arch,
+        image=test.image,
+        cpus=test.cpus,
+        memory_mib=test.memory_mib,
+        timeout=max(test.timeout, _LEAST_TIME_S),
+        queue_timeout=test.queue_timeout,
+        retries=test.retries,
+        checks=_EXIT_CODE_ALONE,
+    )
+
+
+def with_uv(target: Target) -> Target:
+    """Lend a container this machine's uv, since its image need have neither uv nor pip."""
+    if isinstance(target, ContainerTarget) and sys.platform == "linux":
+        return replace(target, mounts=(*target.mounts, f"{uv_program()}:{_UV_IN_CONTAINER}:ro"))
+    return target
+
+
+def _own_uv(target: Target) -> str:
+    if isinstance(target, ContainerTarget):
+        return _UV_IN_CONTAINER
+    shares_disk = isinstance(target, LocalTarget) or (isinstance(target, SlurmTarget) and not target.host)
+    return uv_program() if shares_disk else ""
+
+
+def _input_files(job: Job, prepare: Prepare, root: Path) -> list[Path]:
+    from wcmatch import glob
+
+    files: set[Path] = set()
+    for pattern in prepare.inputs:
+        found = [root / name for name in glob.glob(pattern, root_dir=root, flags=glob.GLOBSTAR | glob.BRACE)]
+        matched = {file for path in found for file in (path, *path.rglob("*")) if file.is_file()}
+        if not matched:
+            raise UsageError(f"{job.name}: no file under {root} matches {pattern!r}, an input of its `prepare`.")
+        files |= {file for file in matched if "__pycache__" not in file.parts}
+    return sorted(files)
+
+
+def _content(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _assignments(**values: str | list[str]) -> str:
+    return "".join(
+        f"tg_{name}={shlex.quote(value) if isinstance(value, str) else f'({shlex.join(value)})'}\n"
+        for name, value in values.items()
+    )
+
+
+@functools.cache
+def _functions() -> str:
+    return re.sub(r"(?m)^\s*(#.*)?\n", "", Path(__file__).with_name("provision.sh").read_text())

@@ -1,0 +1,149 @@
+"""Give each local job devices of its own, in the order in which jobs asked."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from traingate.devices.discovery import counted, discover, installed_vendors
+from traingate.devices.vendors import VENDORS
+from traingate.devices.visibility import showing, virtual_devices
+from traingate.model.errors import InfrastructureError
+from traingate.model.hardware import Device, Inventory
+from traingate.model.job import Job
+from traingate.model.target import LocalTarget
+from traingate.runner.device_locks import DeviceLocks
+
+_POLL_S = 0.2  # another process can't wake this one when it frees a device
+
+
+@dataclass(frozen=True)
+class Lease:
+    job: Job  # `devices` is a number, and `env` shows it those devices alone
+    devices: tuple[Device, ...] = ()
+
+
+class DevicePool:
+    def __init__(self) -> None:
+        # Only the first in line may take devices, so a stream of small jobs can't starve a large one.
+        self._line = asyncio.Lock()
+        self._freed = asyncio.Event()
+
+    @contextlib.asynccontextmanager
+    async def lease(self, job: Job, on_wait: Callable[[str], None] | None = None) -> AsyncIterator[Lease]:
+        """Wait for the job's devices and hold them. `on_wait` is told why, if they are not free at once."""
+        inventory = inventory_for(job)
+        count = _count(job, inventory)
+        if inventory is None or not count:
+            yield preview(job)
+            return
+        if on_wait and self._line.locked():
+            on_wait("behind other tests that wait for devices")
+        async with self._line:
+            held = await self._take(inventory, count, on_wait)
+        try:
+            yield _lease(job, tuple(held), len(inventory.devices))
+        finally:
+            for descriptor in held.values():
+                os.close(descriptor)
+            self._freed.set()
+
+    async def _take(self, inventory: Inventory, count: int, on_wait: Callable[[str], None] | None) -> dict[Device, int]:
+        locks = DeviceLocks()
+        keys = _lock_keys(inventory)
+        in_blocks = inventory.arch != "cpu" and VENDORS[inventory.arch].needs_block
+        devices = inventory.devices
+        groups = [devices[start : start + count] for start in range(0, len(devices), count)] if in_blocks else [devices]
+        with locks.ticket(keys.values()) as ticket:
+            while True:
+                awaited = locks.awaited(before=ticket)
+                for group in groups:
+                    if held := _lock(locks, {d: keys[d] for d in group if keys[d] not in awaited}, count):
+                        return held
+                if on_wait:
+                    on_wait(f"for {count} of {len(devices)} {inventory.arch} devices")
+                    on_wait = None
+                self._freed.clear()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_POLL_S):
+                        await self._freed.wait()
+
+
+def inventory_for(job: Job) -> Inventory | None:
+    """The devices that a local job chooses from. None where it needs none, or where they are virtual and uncounted."""
+    given = job.target.devices if isinstance(job.target, LocalTarget) else None
+    if not _asked(job) or (job.arch == "cpu" and given is None):
+        return None
+    return discover(job.arch, given)
+
+
+def preview(job: Job) -> Lease:
+    """The lease that the job would get on an idle machine, with nothing locked. Raises as `lease` does."""
+    inventory = inventory_for(job)
+    count = _count(job, inventory)
+    devices = (inventory or counted("cpu", count)).devices
+    return _lease(job, devices[:count], len(devices))
+
+
+def _asked(job: Job) -> int | str:
+    return job.devices or ("all" if job.copies == "per_device" else 0)
+
+
+def _count(job: Job, inventory: Inventory | None) -> int:
+    asked = _asked(job)
+    if inventory is None:
+        return asked if isinstance(asked, int) else 1
+    present = len(inventory.devices)
+    count = asked if isinstance(asked, int) else max(present, 1)
+    if count > present:
+        raise InfrastructureError(
+            f"it needs {count} {job.arch} device{'s' * (count != 1)}, and this machine has {present}. "
+            "Run it on a larger target, or leave it out with --exclude."
+        )
+    return count
+
+
+def _lock_keys(inventory: Inventory) -> dict[Device, str]:
+    # Indexes start from 0 in every container and Slurm allocation, so a UUID is better, where each has its own.
+    uuids = {device.uuid for device in inventory.devices} - {None}
+    distinct = len(uuids) == len(inventory.devices)
+    return {device: f"{inventory.arch}-{device.uuid if distinct else device.id}" for device in inventory.devices}
+
+
+def _lock(locks: DeviceLocks, keys: dict[Device, str], count: int) -> dict[Device, int]:
+    """Lock `count` of these devices, or none: two runs that each held a part would wait for ever."""
+    held: dict[Device, int] = {}
+    with contextlib.ExitStack() as undo:
+        for device, key in keys.items():
+            if (descriptor := locks.take(key)) is not None:
+                undo.callback(os.close, descriptor)
+                held[device] = descriptor
+            if len(held) == count:
+                undo.pop_all()
+                return held
+    return {}
+
+
+def _lease(job: Job, devices: Sequence[Device], present: int) -> Lease:
+    in_container = not isinstance(job.target, LocalTarget)
+    inherited = job.env if in_container else {**os.environ, **job.env} if devices else {}
+    if devices and job.arch != "cpu":
+        vendor = VENDORS[job.arch]
+        env = job.env | showing(vendor, devices, inherited, in_container=in_container)
+        part = 1 if job.copies == "per_device" else len(devices)
+        if part < present or vendor.variable in os.environ:
+            env |= vendor.for_part.get(part, {})
+    else:
+        # A container has only the devices that it is given. Here, the others must be hidden.
+        hidden = {} if in_container else {k: v for vendor in installed_vendors() for k, v in vendor.hidden.items()}
+        env = hidden | job.env | (virtual_devices(_per_process(job, len(devices)), inherited) if devices else {})
+    return Lease(replace(job, devices=len(devices), env=env), tuple(devices))
+
+
+def _per_process(job: Job, count: int) -> int:
+    if isinstance(job.processes, str) or job.copies == "per_device":
+        return 1
+    return max(count // job.processes, 1)
