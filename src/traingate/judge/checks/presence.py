@@ -1,0 +1,49 @@
+"""`evidence`: the job showed that it trained."""
+
+import numpy as np
+
+from traingate.judge.checks.bounds import bounded
+from traingate.judge.curves import counted
+from traingate.model.checks import Checks
+from traingate.model.evidence import Evidence, Series
+from traingate.model.outcome import Outcome
+from traingate.model.verdict import CheckStatus, Finding
+
+
+def has_rate(throughput: Series) -> bool:
+    return bool((np.isfinite(throughput.values) & (throughput.values > 0)).any())
+
+
+def evidence_check(checks: Checks, evidence: Evidence, outcome: Outcome) -> Finding:
+    if evidence.unreadable:
+        return Finding.missing("evidence", "; ".join(evidence.unreadable[:3]))
+    if shown := _shown(evidence):
+        return Finding.of("evidence", True, f"the job showed {shown}")
+    if waiver := _waiver(checks, outcome):
+        return Finding("evidence", CheckStatus.SKIPPED, f"`{waiver}` stands in for a loss")
+    if evidence.metric("throughput"):
+        return Finding.missing("evidence", "no loss was logged, and the throughput was never above 0")
+    what = "no loss, throughput or passing case was found" if evidence.line_count else "the job printed nothing"
+    remedy = evidence.hint or "Print the loss, or set `checks: {exit_code: 0}` to judge by the exit code alone."
+    return Finding.missing("evidence", f"{what}, so nothing shows that it trained. {remedy}")
+
+
+def _shown(evidence: Evidence) -> str:
+    if loss := evidence.series.get("loss"):
+        return counted(len(loss), "loss value")
+    if (rates := evidence.series.get("throughput")) and has_rate(rates):
+        return counted(len(rates), "throughput value")
+    passed = sum(case.status == "passed" for case in evidence.cases or ())
+    return counted(passed, "passing case") if passed else ""
+
+
+def _waiver(checks: Checks, outcome: Outcome) -> str:
+    """The first check that asks for something to be there."""
+    asks = {
+        "exit_code": not isinstance(checks.exit_code, bool) and outcome.exit_code is not None,
+        "log": checks.log is not None and bool(checks.log.contains or checks.log.matches),
+        "files": bool(checks.files),
+        "steps": checks.steps is not None,
+        **{name: True for name, _ in bounded(checks)},
+    }
+    return next((name for name, asked in asks.items() if asked), "")

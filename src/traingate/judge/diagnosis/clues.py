@@ -1,0 +1,124 @@
+"""Turns the table of signatures into patterns for the readers, and their hits into clues."""
+
+import re
+from bisect import bisect_left
+from dataclasses import dataclass
+from functools import cache
+
+from traingate.judge.diagnosis.signatures import SIGNATURES, Signature, Tier
+from traingate.model.causes import Cause
+from traingate.model.evidence import Evidence, Hit, Hits, Pattern
+
+_WILDCARDS = {"*": ".{0,160}?", "#": r"\d{1,9}", "^": r"^\s*", "$": r"\s*$"}
+_WILDCARD = re.compile(r"([*#^$])")
+# Most phrases hold one of these, which keeps short the list of texts that the readers scan for.
+_COMMON_WORDS = ("rror", "ailed", "emory", "illed", "not ", "nable to", "imeout", "imed out", "onnection", "ignal")
+
+
+def _marker(name: str, regex: str, *keywords: str) -> Pattern:
+    return Pattern(f"marker:{name}", regex, keywords, in_metric_lines=False)
+
+
+TRACEBACK = _marker("traceback", r"(?<!Original )Traceback \(most recent call last\)", "Traceback (")
+CHAINED = _marker(
+    "chained", r"During handling of the above exception|above exception was the direct", "above exception"
+)
+_IGNORED = _marker("ignored", r"Exception ignored |--- Logging error ---|Error in atexit", "Exception ignored", "rror")
+FINISHED = _marker(
+    "finished",
+    r"(?i:\b(?:training|fine-?tuning)(?: run| loop| job)?(?: is| has| was)?(?: successfully)?"
+    r" (?:finished|completed?|done|ended)\b|\b(?:finished|completed|done|end of) (?:with )?training\b"
+    r"|total training time)|train_runtime|`Trainer\.fit` stopped|\"run_stop\".{0,80}\"success\"",
+    *("raining", "RAINING", "uning", "train_runtime", "Trainer.fit", "run_stop"),
+)
+
+_EXCEPTION_ENDINGS = ("Error", "Exception", "StopIteration", "Expired", "Failed", "Failure", "NotFound", "Unsupported")
+_EXCEPTION = Pattern(
+    "signature:exception",
+    rf"(?<![\w.'\"(`=/])(?:[\w.]{{1,160}}(?:{'|'.join(_EXCEPTION_ENDINGS)})|Exception|StopIteration)(?::\s|:?$)",
+    _EXCEPTION_ENDINGS,
+    in_metric_lines=False,
+)
+_EXCEPTION_SIGNATURE = Signature(Cause.CODE, Tier.ERROR, "", survivable=True)
+_TRACEBACK_SIGNATURE = Signature(Cause.CODE, Tier.TRACEBACK, "")
+
+# Source code in a traceback, and lines that report what a library tried and did without.
+_HARMLESS = (
+    r"^\s+(?:raise|assert|if|elif|except|return|class|def|File|#)[ (]|^>\s|NCCL INFO|this is not a failure"
+    r"|Unable to register cu|pytest\.raises|xla_bridge.{0,40}Unable to initialize backend| (?:PASSED|SKIPPED|XFAIL)\b"
+)
+_WARNING = (
+    r"Warning[:\]]|WARNING|\bWARN\b(?<!NCCL WARN)|\bwarning:|(?:^|[\[ :])W(?:\d{3,4}| \S+:\d+\])|\bINFO\b|\bDEBUG\b"
+    r"|(?:^|[\[ :])I(?:\d{4}| \S+:\d+\])|[Rr]etrying|[Ww]ill retry|[Ss]kipping|[Ff]alling back"
+)
+
+
+@dataclass(frozen=True)
+class Clue:
+    signature: Signature
+    tier: Tier  # the signature's, unless the line is only a warning
+    hit: Hit
+
+
+def _pattern(index: int, signature: Signature) -> Pattern:
+    phrases = [phrase.strip() for line in signature.phrases.splitlines() for phrase in line.split("|")]
+    regexes, keywords = [], []
+    for phrase in filter(None, phrases):
+        pieces = _WILDCARD.split(phrase)
+        regexes.append("".join(_WILDCARDS.get(piece) or re.escape(piece) for piece in pieces))
+        keywords.append(next((word for word in _COMMON_WORDS if word in phrase), None) or max(pieces, key=len))
+    return Pattern(f"signature:{index}", "|".join(regexes), tuple(dict.fromkeys(keywords)), in_metric_lines=False)
+
+
+@cache
+def _table() -> tuple[tuple[Pattern, Signature], ...]:
+    """A line belongs to the first row that it matches."""
+    rows = ((_pattern(index, signature), signature) for index, signature in enumerate(SIGNATURES))
+    return (*rows, (_EXCEPTION, _EXCEPTION_SIGNATURE), (TRACEBACK, _TRACEBACK_SIGNATURE))
+
+
+@cache
+def patterns() -> tuple[Pattern, ...]:
+    return (*(pattern for pattern, _ in _table()), CHAINED, _IGNORED, FINISHED)
+
+
+def hits_of(pattern: Pattern, evidence: Evidence) -> tuple[Hit, ...]:
+    return evidence.hits.get(pattern.key, Hits()).kept
+
+
+def clues_of(evidence: Evidence) -> list[Clue]:
+    """One clue for each line that has a signature, in the log's order."""
+    if not evidence.hits:
+        return []
+    by_line: dict[int, Clue] = {}
+    for pattern, signature in _table():
+        for hit in hits_of(pattern, evidence):
+            if hit.line not in by_line and not re.search(_HARMLESS, hit.text):
+                by_line[hit.line] = Clue(signature, _tier(signature, hit.text), hit)
+    clues = [by_line[line] for line in sorted(by_line)]
+    ignored = _ignored_lines(clues, evidence)
+    return [clue for clue in clues if clue.hit.line not in ignored]
+
+
+def signature_of(text: str) -> Signature | None:
+    """The most telling signature in a text that is not part of the log."""
+    found = (signature for pattern, signature in _table() if re.search(pattern.regex, text, re.MULTILINE))
+    return next(found, None)
+
+
+def _tier(signature: Signature, text: str) -> Tier:
+    if signature.tier in (Tier.SPECIFIC, Tier.ERROR) and not signature.even_as_warning and re.search(_WARNING, text):
+        return Tier.HINT if signature.tier is Tier.SPECIFIC else Tier.NOISE
+    return signature.tier
+
+
+def _ignored_lines(clues: list[Clue], evidence: Evidence) -> set[int]:
+    """Python prints the exceptions of destructors, exit handlers and log formatters, and goes on."""
+    ignored: set[int] = set()
+    lines = [clue.hit.line for clue in clues]
+    for marker in hits_of(_IGNORED, evidence):
+        ignored.add(marker.line)
+        after = [clue for clue in clues[bisect_left(lines, marker.line + 1) :][:64] if clue.hit.rank == marker.rank]
+        if after and after[0].tier is Tier.TRACEBACK:
+            ignored.update(clue.hit.line for clue in after[:2] if clue.tier is not Tier.SCHEDULER)
+    return ignored
