@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from traingate.model.checks import Keys
-from traingate.model.units import Arch, Count, Positive
+from traingate.model.units import Arch, Count, Positive, Seconds
 
 
 class Registry(Keys, frozen=True, kw_only=True):
@@ -76,6 +76,7 @@ class KubernetesTarget(ImageTarget, frozen=True, kw_only=True, tag="kubernetes")
     queue: str | None = None
     node_selector: dict[str, str] = {}
     service_account: str | None = None
+    hold: Seconds = 600.0  # how long a finished pod waits, with its accelerators, for its output to be collected
     pod: dict[str, Any] = {}
 
 

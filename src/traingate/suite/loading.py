@@ -1,0 +1,152 @@
+"""Finding and loading a suite."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from traingate.model.errors import UsageError
+from traingate.model.job import Environment, Job
+from traingate.model.target import LocalTarget, Target
+from traingate.model.units import Arch
+from traingate.suite.convert import check_keys, convert
+from traingate.suite.entries import Entry, KeyReader, declared_secrets, read_tests
+from traingate.suite.expressions import Scope, Unknown
+from traingate.suite.jobs import make_job
+from traingate.suite.keys import SuiteKeys, TestKeys
+from traingate.suite.layering import apply_settings, merge, read_settings
+from traingate.suite.names import Names, link
+from traingate.suite.nodes import Node
+from traingate.suite.parsing import read_document
+from traingate.suite.places import check_name, own_target, read_environment, read_target, registry_secrets
+from traingate.suite.plan import Placement, Plan
+from traingate.suite.planning import Contents, Planner
+from traingate.suite.selection import Selection
+from traingate.suite.triggers import read_triggers
+
+FILE_NAMES = ("traingate.yaml", "traingate.yml")
+_DEFAULT_NAME = SuiteKeys(tests={}).name
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    root: Path
+    path: Path | None  # None for `run -- COMMAND`
+    contents: Contents = field(repr=False)
+
+    def plan(self, selection: Selection, placement: Placement, environ: Mapping[str, str]) -> Plan:
+        return Planner(self.contents, placement, environ).plan(selection, with_jobs=True)
+
+    def explain(self, selection: Selection, placement: Placement, environ: Mapping[str, str]) -> Plan:
+        """The decisions of `plan` with no jobs, so that no variable has to be set."""
+        return Planner(self.contents, placement, environ).plan(selection, with_jobs=False)
+
+    def target(self, name: str, settings: Sequence[str] = (), placement: Placement | None = None) -> Target:
+        """A target with KEY=VALUE settings over it. A `placement` says what `${{ arch }}` is there."""
+        placement = replace(placement or Placement(), remembered=name, remembered_settings=settings)
+        if name not in self.contents.targets:
+            placement = Placement()
+        return Planner(self.contents, placement, os.environ).place(name).target
+
+    def environments_for(self, arch: Arch) -> dict[str, Environment]:
+        planner = Planner(self.contents, Placement(), os.environ)
+        return {name: planner.environment(name, arch) for name in self.contents.environments}
+
+    @property
+    def environments(self) -> dict[str, Environment]:
+        return self.environments_for("cpu")
+
+
+def find_suite(file: Path | None) -> Path:
+    """The file that was named, else the nearest one from the current folder upward."""
+    start = Path(os.path.abspath(file or "."))
+    if file is not None and not os.path.isdir(start):
+        if not os.path.exists(start):
+            raise UsageError(f"{file}: there is no such suite file. Check -f and TRAINGATE_FILE.")
+        return start
+    for folder in (start,) if file else (start, *start.parents):
+        for name in FILE_NAMES:
+            if os.path.isfile(folder / name):
+                return folder / name
+    raise UsageError(
+        f"There is no traingate.yaml in {start}{'' if file else ' or above it'}. "
+        "Write one with `traingate init`, name one with -f, or run one command with `traingate run -- COMMAND`."
+    )
+
+
+def load_suite(path: Path, overrides: Sequence[str] = ()) -> Suite:
+    path = Path(os.path.abspath(path))
+    relative = os.path.relpath(path)
+    return _suite(read_document(path, min(relative, str(path), key=len)), overrides, path.parent, path)
+
+
+def command_suite(argv: Sequence[str], overrides: Sequence[str] = ()) -> Suite:
+    """A suite of one test in the current folder. Nothing in the arguments is filled in."""
+    at = Node(None, "the command", 0)
+    arguments = [at.holding(argument, argument) for argument in argv]
+    for argument in arguments:
+        argument.dynamic = False
+    document = at.holding({"tests": at.holding({"command": at.holding({"run": at.holding(arguments)})})})
+    return _suite(document, overrides, Path.cwd(), None)
+
+
+def judging_job(name: str, overrides: Sequence[str] = ()) -> Job:
+    """A job that runs nothing and holds only the keys by which logs are judged."""
+    test = apply_settings(Node({}, "--set", 0), read_settings(overrides, "--set"))
+    check_keys(test, TestKeys, "the test")
+    keys = KeyReader().keys(test, Scope(environ=os.environ, arch="cpu"), "")
+    if keys.checks.same_loss_as:
+        raise UsageError(
+            "--set checks.same_loss_as needs a suite. To compare logs, use `baseline from` and --baseline."
+        )
+    return make_job(name, keys, LocalTarget())
+
+
+def _suite(document: Node, overrides: Sequence[str], root: Path, path: Path | None) -> Suite:
+    settings = read_settings(overrides, "--set")
+    check_keys(document, SuiteKeys, "")
+    absent = document.holding(None)
+    written = {key: document.entries.get(key, absent) for key in SuiteKeys.__struct_fields__}
+    tests = written["tests"].as_map("tests")
+    if all(name.startswith("_") for name in tests):
+        raise written["tests"].error(
+            "the suite has no tests. Add one under `tests`, such as `train: {run: python train.py}`."
+        )
+    targets = {"local": absent} | written["targets"].as_map("targets")
+    environments = written["environments"].as_map("environments")
+    secrets = declared_secrets(tests, settings).union(
+        *map(registry_secrets, targets.values()),
+        *(registry_secrets(test.entries["target"]) for test in tests.values() if "target" in test.entries),
+    )
+    scope, reader = Scope(secrets), KeyReader()
+    names = Names(read_tests(written["tests"], settings, scope, os.environ, reader))
+    ordered = link(names, scope)
+    _check_places(targets, environments, ordered, scope)
+    tags = {tag for entry in ordered for tag in entry.tags}
+    triggers = read_triggers(written["on"], tags) if "on" in document.entries else None
+    name = _DEFAULT_NAME
+    if written["name"].value is not None and convert(written["name"], str, "name"):
+        name = Scope(secrets, os.environ).label(written["name"])
+    return Suite(
+        name, root, path, Contents(names, ordered, targets, environments, triggers, frozenset(secrets), reader)
+    )
+
+
+def _check_places(
+    targets: Mapping[str, Node], environments: Mapping[str, Node], entries: Sequence[Entry], scope: Scope
+) -> None:
+    for name, node in targets.items():
+        read_target(name, node, scope)
+    for name, node in environments.items():
+        read_environment(name, node, scope)
+    for entry in entries:
+        if not entry.node.entries.keys() & {"target", "environment"}:
+            continue
+        within = entry.within(scope)
+        if (node := within.fill(entry.node.entries.get("environment", entry.node.holding(None)))).value:
+            check_name(node, environments, f"{entry.path}.environment", "environment")
+        own = own_target(entry.node, within, targets, entry.path)
+        if own and own[1].entries and not isinstance(own[0], Unknown):
+            scope.budget.spend(targets[own[0].text].size, own[1])
+            read_target(own[0].text, merge(targets[own[0].text], own[1]), within)
