@@ -1,5 +1,7 @@
 """Results made by hand, for the tests of what shows them."""
 
+import re
+
 import numpy as np
 
 from traingate.model.baseline import TrendPoint
@@ -19,6 +21,13 @@ HOSTILE = (
     "${{ secrets.TOKEN }} {{ 7 * 7 }} {% raw %} {0} =cmd() ]]> <!--",
     "\x00\x07\x08\x1b[2J\x1b]0;title\x07\x9b31m\u202e\u2028\ufffe\udc80 bells",
 )
+
+
+def workflow_commands(output):
+    """The commands that the Actions runner would obey: `::name` after blanks, or `##[name` anywhere in a line."""
+    lines = re.split(r"\r\n|\r|\n", output)
+    found = (re.match(r"[\s\u200b-\u200f]*::([\w-]*)", line) or re.search(r"##\[([\w-]*)", line) for line in lines)
+    return [command[1] for command in found if command]
 
 
 def judged(name, status="passed", reason="every check held", *, series=None, cases=None, bands=None, **fields):
@@ -129,3 +138,21 @@ def varied_run():
         judged("resume", "error", "the image could not be pulled", diagnosis=diagnosis("image_pull")),
         judged("trainium", "skipped", "it runs on neuron, and this is cuda"),
     ]
+
+
+def largest_run(tests=200, steps=100_000):
+    """The arguments of `render_reports` for many long, noisy tests with every built-in metric, bands and a trend."""
+    noisy = 1 + np.random.default_rng(0).random(steps)
+    banded = ("loss", "grad_norm", "lr", "step_time")
+    metrics = (*banded, "throughput", "eval_loss", "device_load", "device_memory", "device_power", "loss_scale")
+    one = judged(
+        "",
+        "failed",
+        series=dict.fromkeys(metrics, noisy * 1e-5),
+        bands=dict.fromkeys(banded, band_around(noisy * 1e-5, 1e-6)),
+        checks=tuple(failed_check(name, "a message with its numbers " * 4, metric=name, step=9) for name in banded),
+        excerpt=tuple(LogLine(n, "a line of the log " * 6) for n in range(9)),
+        warmup=3,
+    )
+    result = result_of(*(one.having(name=f"test-{n}") for n in range(tests)))
+    return result, lambda _: one.curves, {test.name: trend_of(noisy[:50].tolist()) for test in result.tests}

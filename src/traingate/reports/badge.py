@@ -32,7 +32,7 @@ def badge_files(result: Result) -> dict[str, bytes]:
     label = one_line(result.name, 100)
     message, colour = _verdict(result, counts)
     sitrep = {
-        "run_id": result.id,
+        "run_id": one_line(result.id),
         "summary": one_line(f"{result.name} {result.status}: {overview(result)}"),
         "total_tests": counts.total,
         "passed_tests": counts.passed,

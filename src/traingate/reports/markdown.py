@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from traingate.model.result import Result, TestResult
-from traingate.model.units import duration_text
 from traingate.model.verdict import Status
 from traingate.reports import phrases
 from traingate.reports.text import one_line
@@ -95,7 +94,7 @@ def _test_row(test: TestResult) -> str:
 def _slowest_cases(tests: Sequence[TestResult]) -> str:
     timed = ((case, test) for test in tests for case in test.case_results if case.time_s > 0)
     rows = [
-        _row(_text(phrases.case_name(case), 300), _text(test.label, 200), case.status, duration_text(case.time_s))
+        _row(_text(phrases.case_name(case), 300), _text(test.label, 200), case.status, phrases.seconds(case.time_s))
         for case, test in heapq.nlargest(_CASES_SHOWN, timed, key=lambda pair: pair[0].time_s)
     ]
     return "### Slowest cases\n\n" + _header("Case", "Test", "Status", "Time") + "".join(rows) + "\n" if rows else ""

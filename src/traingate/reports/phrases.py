@@ -28,6 +28,11 @@ def number(value: Number) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.4g}"
 
 
+def seconds(value: float | None) -> str:
+    """Empty for what is no duration: a job can log any number as its step time."""
+    return duration_text(value) if value is not None and 0 < value < 1e9 else ""
+
+
 def counted(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}" + "s" * (amount != 1)
 
@@ -51,7 +56,7 @@ def overview(result: Result) -> str:
 
 
 def elapsed(test: TestResult) -> str:
-    return duration_text(test.ran_s) if test.ran_s else ""
+    return seconds(test.ran_s)
 
 
 def loss_change(test: TestResult) -> str:
@@ -63,8 +68,7 @@ def loss_change(test: TestResult) -> str:
 
 def step_time(test: TestResult) -> str:
     times = test.metrics.get("step_time")
-    median = times and (times.steady_median or times.median)
-    return duration_text(median) if median else ""
+    return seconds(times.steady_median or times.median) if times else ""
 
 
 def cause(diagnosis: Diagnosis) -> str:

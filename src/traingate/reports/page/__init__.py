@@ -16,7 +16,6 @@ from traingate.model.baseline import TrendPoint
 from traingate.model.curves import Curves
 from traingate.model.hardware import Provenance
 from traingate.model.result import Result, TestResult
-from traingate.model.units import duration_text
 from traingate.model.verdict import Status
 from traingate.reports import phrases
 from traingate.reports.page import charts
@@ -48,7 +47,7 @@ def report_html(
     templates = jinja2.Environment(
         autoescape=True, finalize=_shown, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
-    templates.filters.update(duration=duration_text, link=_link)
+    templates.filters.update(duration=phrases.seconds, link=_link)
     return templates.from_string(_read("report.html.jinja")).render(
         result=result,
         cards=_cards(tests, curves_of, trends),
@@ -87,8 +86,8 @@ def _setting(test: TestResult) -> list[tuple[str, str]]:
         "Target": test.target,
         "Seed": test.seed,
         "Exit code": test.exit_code,
-        "Queued": duration_text(test.queued_s) if test.queued_s >= 1 else None,
-        "Accelerator time": duration_text(test.accelerator_s) if test.accelerator_s else None,
+        "Queued": phrases.seconds(test.queued_s) if test.queued_s >= 1 else None,
+        "Accelerator time": phrases.seconds(test.accelerator_s),
         **(_machine(test.environment) if test.environment else {}),
     }
     return [(name, str(value)) for name, value in facts.items() if value not in (None, "")]

@@ -77,8 +77,8 @@ def _figures(progress: Progress, now: float) -> str:
     parts = [step if progress.done is None else f"{step} ({progress.done:.0%})"]
     if progress.losses:
         parts.append(f"loss {phrases.number(progress.losses[-1])}")
-    if progress.step_time:
-        parts.append(f"{duration_text(progress.step_time)} a step")
+    if step_time := phrases.seconds(progress.step_time):
+        parts.append(f"{step_time} a step")
     if progress.started is not None:
         parts.append(f"after {duration_text(now - progress.started)}")
     return ", ".join(parts)

@@ -1,6 +1,7 @@
 """Progress as a table that is redrawn in place."""
 
 import math
+import os
 import threading
 import time
 from collections.abc import Sequence
@@ -15,7 +16,6 @@ from rich.style import Style
 
 from traingate.model.progress import Progress
 from traingate.model.result import TestResult
-from traingate.model.units import duration_text
 from traingate.model.verdict import Status
 from traingate.reports import phrases
 from traingate.reports.terminal.layout import GAP, STYLES, cell, cut, pad, width_of
@@ -121,11 +121,16 @@ class LiveTable:
 
     def _draw(self) -> None:
         with self._lock:
-            width, height = self._console.size
+            width, height = self._console.size = self._size()
             text, self._unprinted = "".join(self._unprinted), []
             self._live.update(Segments(self._frame(width - 1, height - 4)), refresh=not text)
             if text:
                 self._console.print(Segments([Segment(text)]), crop=False)
+
+    def _size(self) -> tuple[int, int]:
+        """Of this stream's own terminal. rich would ask standard input first."""
+        width, height = os.get_terminal_size(self._console.file.fileno())
+        return width or 80, height or 24
 
     def _frame(self, width: int, height: int) -> list[Segment]:
         now = time.monotonic()
@@ -175,7 +180,7 @@ def _row_of(progress: Progress, now: float) -> Row:
         bar="" if progress.done is None else _bar(progress.done),
         loss=phrases.number(progress.losses[-1]) if progress.losses else "",
         sparks=sparkline(progress.losses),
-        step_time=duration_text(progress.step_time) if progress.step_time else "",
+        step_time=phrases.seconds(progress.step_time),
         elapsed="" if progress.started is None else _clock(max(now - progress.started, 0)),
         detail=cell(": ".join(filter(None, (attempt, progress.detail))), 300),
     )
