@@ -96,7 +96,8 @@ def _by_windows(aligned: Aligned, label: str, allowance: Floats) -> Comparison:
     least = np.array([allowance[start:end].mean() for start, end in zip(starts, ends, strict=True)])
     centre, means = windows.unscaled(middle), windows.unscaled(np.append(own, own.mean()))
     low, high = windows.unscaled(middle - widths) - least, windows.unscaled(middle + widths) + least
-    band = Band(label, aligned.steps[(starts + ends)[:-1] // 2], centre[:-1], low[:-1], high[:-1])
+    middles = aligned.steps[(starts + ends)[:-1] // 2]
+    band = Band(label, middles, centre[:-1], low[:-1], high[:-1], means[:-1])
 
     departure = None
     if (k := _first_outside(means, low, high)) is not None:

@@ -30,7 +30,7 @@ def baseline_check(job: Job, run: Run, references: References) -> tuple[Finding,
     asked = job.checks.baseline
     within = asked.within if isinstance(asked, BaselineCheck) and asked.within is not None else baseline.within
     parts, bands = curve_findings(NAME, baseline, run, f"the baseline ({counted(baseline.runs, 'run')})", within)
-    if not ends_when_told(job):
+    if not was_ended_early(job, run):
         parts += step_findings(NAME, baseline, run)
     parts += _speed_findings(baseline, run, references.provenance)
 
@@ -40,9 +40,11 @@ def baseline_check(job: Job, run: Run, references: References) -> tuple[Finding,
     return finding, bands
 
 
-def ends_when_told(job: Job) -> bool:
-    """Whether traingate ends the job, so that its last step is a matter of timing."""
-    return job.stop_after is not None or bool(job.checks.overfit and job.checks.overfit.stop_early)
+def was_ended_early(job: Job, run: Run) -> bool:
+    """Whether traingate ended the job, so that its last step is a matter of timing."""
+    if job.checks.overfit and job.checks.overfit.stop_early:
+        return True
+    return job.stop_after is not None and any(len(run.metric(name)) >= job.stop_after for name in (*CURVES, *WORSE))
 
 
 def in_one(check: str, parts: list[Finding]) -> Finding:

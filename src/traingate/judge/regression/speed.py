@@ -13,6 +13,7 @@ FEWEST_RUNS = 3
 # Runs that were recorded one after another agree better than the same machine does from one day to the next.
 SMALLEST_CHANGE = 0.05
 WORSE = {"step_time": 1, "throughput": -1}  # the direction in which each gets worse
+_BUSIEST = 0.5  # the most that uneven steps can excuse
 _PARTS = 5  # the last of them is judged on its own
 _SHORTEST_PART = 3  # so that one slow step can't be its median
 _WHOLE_SHARE = 0.75  # of the metric's false-alarm rate; the last part has the rest
@@ -56,12 +57,15 @@ def pace_of(series: Series, warmup: int) -> Pace | None:
     values = series.values[timed]
     parts = np.array_split(values, max(1, min(_PARTS, len(values) // _SHORTEST_PART)))
     medians = np.array([np.median(part) for part in parts])
+    jitter = _jitter(values)
+    # The medians of the parts differ somewhat by jitter alone: the variance of a median is pi / 2 that of a mean.
+    drift = float(np.log(medians).var(ddof=1)) - math.pi / 2 * jitter**2 / len(parts[-1]) if len(parts) > 1 else 0.0
     return Pace(
         whole=float(np.median(values)),
         late=float(medians[-1]),
         late_from=int(timed[-len(parts[-1])]),
-        drift=float(np.log(medians).std(ddof=1)) if len(parts) > 1 else 0.0,
-        jitter=_jitter(values),
+        drift=math.sqrt(max(drift, 0)),
+        jitter=jitter,
     )
 
 
@@ -76,14 +80,14 @@ def recorded_speed(paces: list[Pace]) -> RecordedSpeed:
 
 def speed_changes(metric: str, recorded: RecordedSpeed, pace: Pace) -> tuple[Change, Change]:
     """The whole run, and its last part."""
-    # A machine that changes pace within a run does so between runs too, even if the recorded ones happen to agree;
-    # and steps that are less even than they were show a machine that is busier than it was.
-    noise = max(recorded.drift, math.sqrt(max(pace.jitter**2 - recorded.jitter**2, 0)))
     rate = rate_of(metric, len(recorded.whole))
-    return (
-        _change(pace.whole, recorded.whole, WORSE[metric], rate * _WHOLE_SHARE, noise),
-        _change(pace.late, recorded.late, WORSE[metric], rate * (1 - _WHOLE_SHARE), noise),
-    )
+    # Steps that are far less even than they were show a machine that is busier than it was.
+    busier = min(2 * max(pace.jitter - 2 * recorded.jitter, 0), math.log1p(_BUSIEST))
+    # A machine that changes pace within a run does so between runs too, even if the recorded ones happen to agree.
+    whole = _bound(recorded.whole, rate * _WHOLE_SHARE, recorded.drift) + busier
+    late = _bound(recorded.late, rate * (1 - _WHOLE_SHARE), recorded.drift) + busier
+    direction = WORSE[metric]
+    return _change(pace.whole, recorded.whole, direction, whole), _change(pace.late, recorded.late, direction, late)
 
 
 def peak_of(memory: Series) -> float | None:
@@ -92,14 +96,17 @@ def peak_of(memory: Series) -> float | None:
 
 
 def memory_change(recorded: tuple[float, ...], peak: float) -> Change:
-    return _change(peak, recorded, 1, rate_of("device_memory", len(recorded)), 0.0)
+    return _change(peak, recorded, 1, _bound(recorded, rate_of("device_memory", len(recorded))))
 
 
-def _change(value: float, recorded: tuple[float, ...], direction: int, rate: float, noise: float) -> Change:
-    logs = np.log(recorded)
-    bound = prediction_factor(rate, len(logs)) * max(float(logs.std(ddof=1)), noise)
-    worse = direction * (math.log(value) - float(logs.mean()))
-    return Change(value, math.exp(logs.mean()), _share(worse), max(_share(bound), SMALLEST_CHANGE))
+def _bound(recorded: tuple[float, ...], rate: float, least_spread: float = 0.0) -> float:
+    return prediction_factor(rate, len(recorded)) * max(float(np.log(recorded).std(ddof=1)), least_spread)
+
+
+def _change(value: float, recorded: tuple[float, ...], direction: int, bound: float) -> Change:
+    usual = float(np.log(recorded).mean())
+    worse = direction * (math.log(value) - usual)
+    return Change(value, math.exp(usual), _share(worse), max(_share(bound), SMALLEST_CHANGE))
 
 
 def _share(log_ratio: float) -> float:

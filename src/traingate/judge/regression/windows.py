@@ -11,7 +11,7 @@ import numpy as np
 from traingate.judge.regression.rates import student
 from traingate.model.evidence import Floats, Integers
 
-MOST_WINDOWS = 10
+MOST_WINDOWS = 5
 # Few samples make a rare event costly to rule out, so the level gets most of a metric's false-alarm rate.
 _LEVEL_SHARE = 0.75
 # What the windows of one run are worth as independent samples if its noise is a random walk, the slowest noise that
@@ -44,17 +44,33 @@ def half_widths(means: Floats, rate: float) -> tuple[float, Floats]:
     runs, count = means.shape
     residuals = means - means.mean(axis=0)
     levels = residuals.mean(axis=1)
-    level_variance = float(levels.var(ddof=1))
     if count == 1:
-        width = student(rate / 2, runs - 1) * level_variance**0.5
+        width = student(rate / 2, runs - 1) * float(levels.std(ddof=1))
         return width, np.array([width])
-    own = (residuals - levels[:, None]).var(axis=0, ddof=1) * count / (count - 1)
-    pooled = float(own.mean())
-    # Runs whose levels happen to agree are no surer than the noise of their windows allows.
-    level = student(rate * _LEVEL_SHARE / 2, runs - 1) * max(level_variance, pooled / count) ** 0.5
+    shapes = (residuals - levels[:, None]).var(axis=0, ddof=1)
+    # Runs that happen to agree in one window, or in their levels, are no surer there than their other windows allow.
+    level = max(float(levels.var(ddof=1)), float(shapes.mean()) / (count - 1), 1e-100)
+    shapes = np.maximum(shapes, shapes.mean())
+    if runs == 2:
+        return _of_two_runs(level, shapes, rate)
+    level_width = student(rate * _LEVEL_SHARE / 2, runs - 1) * level**0.5
     freedom = (runs - 1) * min(_SAMPLES_IN_A_RUN, count - 1)
-    shape = student(rate * (1 - _LEVEL_SHARE) / count / 2, freedom) * np.sqrt(np.maximum(own, pooled))
-    return level, np.hypot(level, shape)
+    shape_widths = student(rate * (1 - _LEVEL_SHARE) / count / 2, freedom) * np.sqrt(shapes)
+    return level_width, np.hypot(level_width, shape_widths)
+
+
+def _of_two_runs(level: float, shapes: Floats, rate: float) -> tuple[float, Floats]:
+    """One degree of freedom bounds the level too widely to be of use, so a window is bounded by its whole variance.
+
+    That has more degrees of freedom (Welch and Satterthwaite), and is only approximate: a third of `rate` is held back.
+    """
+    count, tail = len(shapes), rate / 6
+    variances = level + shapes
+    freedoms = 1 / ((level / variances) ** 2 + (shapes / variances) ** 2 / (count - 1))
+    # Windows that move as one are a single comparison, and need no share of the rate each.
+    widest = max(student(tail, 1), student(tail / count, count - 1))
+    factors = np.array([min(student(tail / count, freedom), widest) for freedom in freedoms])
+    return student(tail, 1) * level**0.5, factors * np.sqrt(variances)
 
 
 def onset(deviations: Floats) -> int:

@@ -36,7 +36,8 @@ def departed(check: str, comparison: Comparison, departure: Departure, series: S
     where = f"{aligned.metric} left the band of {comparison.band.label} at {unit} {aligned.steps[departure.at]}"
     point = int(aligned.points[departure.at])
     message = f"{where}: {value}, {_distance(departure)}"
-    return Finding(check, CheckStatus.FAILED, message, aligned.metric, series.point(point)[0], series.line(point))
+    step = int(aligned.steps[departure.at])
+    return Finding(check, CheckStatus.FAILED, message, aligned.metric, step, series.line(point))
 
 
 def differences(recorded: Provenance | None, now: Provenance | None) -> list[str]:
