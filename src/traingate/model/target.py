@@ -19,6 +19,7 @@ class CiLeg(Keys, frozen=True, kw_only=True):
     runs_on: str | tuple[str, ...] | dict[str, Any] = "ubuntu-latest"
     steps: tuple[dict[str, Any], ...] = ()
     env: dict[str, str] = {}
+    permissions: dict[str, Literal["read", "write", "none"]] = {}
 
 
 class BaseTarget(Keys, frozen=True, kw_only=True, tag_field="backend"):

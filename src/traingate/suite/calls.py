@@ -18,7 +18,7 @@ from traingate.suite.keys import (
     Triggers,
 )
 from traingate.suite.nodes import nearest, shown
-from traingate.suite.triggers import ACTIVITY_TYPES, activity_types, input_variable
+from traingate.suite.triggers import ACTIVITY_TYPES, activity_types, declared_inputs, input_variable
 
 
 class Call(NamedTuple):
@@ -44,7 +44,7 @@ def call_of(event: CiEvent, triggers: Triggers | None) -> Call:
 
 def input_variables(event: CiEvent | None, triggers: Triggers | None, environ: Mapping[str, str]) -> dict[str, str]:
     """A manual run's inputs as variables. One that is set already wins over the payload, and that over a default."""
-    declared = triggers.workflow_dispatch.inputs if triggers and triggers.workflow_dispatch else {}
+    declared = declared_inputs(triggers)
     given: dict[str, str] = {}
     if event and event.name == "workflow_dispatch":
         given = {name: one.default for name, one in declared.items() if one.default is not None} | dict(event.inputs)

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import re
 import types
 import typing
 from collections.abc import Callable, Mapping
@@ -223,7 +224,8 @@ def plain_data(node: Node, _path: str = "") -> Any:
         return {key: plain_data(child) for key, child in node.value.items()}
     if isinstance(node.value, list):
         return [plain_data(child) for child in node.value]
-    return node.value
+    is_version = isinstance(node.value, float) and re.fullmatch(r"[0-9]+\.[0-9]+0", node.text)
+    return node.text if is_version else node.value  # `python-version: 3.10` must not become 3.1
 
 
 _SCALARS: dict[Any, Shape] = {

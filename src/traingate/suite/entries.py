@@ -16,6 +16,7 @@ from traingate.suite.tags import is_tag
 
 # These decide what is selected, so they are known before any variable is.
 _FOR_SELECTION = ("tags", "paths", "needs")
+_SCRIPTS = ("run", "pytest", "setup", "prepare")
 _USED_UP = ("extends", "matrix")
 
 
@@ -49,6 +50,8 @@ class KeyReader:
 
     def value(self, key: str, node: Node, scope: Scope, path: str) -> Any:
         if node.dynamic:
+            if key in _SCRIPTS:
+                scope.check_script(node.entries.get("run", node))
             return self._checked(key, scope.fill(node), path)
         if (key, node) not in self._read:
             self._read[key, node] = self._checked(key, node, path)

@@ -20,6 +20,10 @@ _HINTS = {
     "github": "Use GitHub's variables, such as ${{ env.GITHUB_RUN_ID }}.",
 }
 
+# Whoever opens a pull request or starts a run chooses these, so a shell must not get to interpret them.
+_FROM_OUTSIDE = re.compile(r"INPUT_\w+|GITHUB_(HEAD_REF|BASE_REF|REF|REF_NAME|WORKFLOW_REF)")
+_SHELL_SYNTAX = re.compile(r"""[$`;&|<>()'"\\\n#]""")
+
 
 class UnsetVariableError(UsageError):
     """`${{ env.NAME }}` has no value and no default."""
@@ -50,6 +54,17 @@ class Scope:
         if isinstance(node.value, list):
             return node.holding([self.fill(child) for child in node.value])
         return self._fill_text(node)
+
+    def check_script(self, script: Node) -> None:
+        """Refuse to turn a branch's name or an input into code. A script that is nothing but an input is meant to be."""
+        if not self.environ or not script.is_scalar or _EXPRESSION.fullmatch(script.text.strip()):
+            return
+        for name in variables_in(script):
+            if _FROM_OUTSIDE.fullmatch(name) and _SHELL_SYNTAX.search(self.environ.get(name, "")):
+                raise script.error(
+                    f"{name} holds characters that the shell would run. "
+                    f'Set a variable from it under `env`, and write that in quotes here: "$NAME".'
+                )
 
     def label(self, node: Node) -> str:
         """A scalar's text for use in a name, where an expression that can't be filled in is just text."""
@@ -88,7 +103,7 @@ class Scope:
             return node.holding("")
         name = terms[0].removeprefix("env.")
         remedy = f"Set it, or give a default: ${{{{ env.{name} || 'default' }}}}."
-        raise UnsetVariableError(str(_at(node, start).error(f"the variable {name} is not set. {remedy}")))
+        raise UnsetVariableError(str(_at(node, start).error(f"the variable {name} is unset or empty. {remedy}")))
 
     def _term(self, term: str, node: Node, start: int) -> Node | None:
         context, _, name = term.partition(".")
@@ -108,7 +123,8 @@ class Scope:
             )
         if self.environ is None:
             return _unknown(term, node)
-        return _typed(self.environ[name], node) if name in self.environ else None
+        # Empty means unset: that is what GitHub makes of a variable or an input that isn't there.
+        return _typed(self.environ[name], node) if self.environ.get(name) else None
 
     def _matrix_value(self, name: str, node: Node, start: int) -> Node:
         if not self.matrix:

@@ -49,6 +49,11 @@ class Suite:
             placement = Placement()
         return Planner(self.contents, placement, os.environ).place(name).target
 
+    @property
+    def secret_names(self) -> frozenset[str]:
+        """Every secret that the suite declares, whatever is selected."""
+        return self.contents.secrets
+
     def environments_for(self, arch: Arch) -> dict[str, Environment]:
         planner = Planner(self.contents, Placement(), os.environ)
         return {name: planner.environment(name, arch) for name in self.contents.environments}
@@ -128,9 +133,8 @@ def _suite(document: Node, overrides: Sequence[str], root: Path, path: Path | No
     name = _DEFAULT_NAME
     if written["name"].value is not None and convert(written["name"], str, "name"):
         name = Scope(secrets, os.environ).label(written["name"])
-    return Suite(
-        name, root, path, Contents(names, ordered, targets, environments, triggers, frozenset(secrets), reader)
-    )
+    contents = Contents(names, ordered, targets, environments, triggers, frozenset(secrets), reader, path is None)
+    return Suite(name, root, path, contents)
 
 
 def _check_places(

@@ -20,6 +20,7 @@ class Placement:
     target: str | None = None
     remembered: str | None = None
     remembered_settings: Sequence[str] = ()
+    arch: Arch | None = None  # of every target, where it is known without `arch_of`
     arch_of: Callable[[Target], Arch] = stated_arch
 
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from msgspec import structs
+
 from traingate.model.errors import UsageError
 from traingate.model.job import Environment, Job
 from traingate.model.target import Target
@@ -32,6 +34,7 @@ class Contents:
     triggers: Triggers | None
     secrets: frozenset[str]
     reader: KeyReader
+    is_command: bool  # one command with no suite file
 
 
 class Place(NamedTuple):
@@ -66,7 +69,12 @@ class Planner:
             for name in contents.names.entries
         )
         kept = [f"{shown(name)} is excluded, but is {reasons[name]}." for name in reasons if name in choice.excluded]
-        return Plan(tuple(jobs.values()), tuple(decisions), choice.no_tests_called_for, (*choice.notes, *kept))
+        return Plan(
+            tuple(jobs.values()),
+            tuple(decisions),
+            choice.no_tests_called_for,
+            (*choice.notes, *kept, *self._without_devices(jobs)),
+        )
 
     def place(self, name: str, changes: Node | None = None, scope: Scope | None = None) -> Place:
         """A target with its remembered settings, and then with the keys that a test changes."""
@@ -79,7 +87,7 @@ class Planner:
         if changes:
             node = merge(node, changes)
         # The architecture follows from the target, whose other keys may then name it.
-        arch = self._placement.arch_of(read_target(name, node, replace(scope, arch="cpu")))
+        arch = self._placement.arch or self._placement.arch_of(read_target(name, node, replace(scope, arch="cpu")))
         place = Place(name, read_target(name, node, replace(scope, arch=arch)), arch)
         if not (changes and changes.dynamic):
             self._places[name, changes] = place
@@ -122,7 +130,7 @@ class Planner:
                 continue
             try:
                 supported = self._supported(entry)
-                arch = self._place_of(entry).arch if supported else None
+                arch = (self._placement.arch or self._place_of(entry).arch) if supported else None
             except UnsetVariableError:
                 if not lenient:
                     raise
@@ -148,6 +156,8 @@ class Planner:
         # Its own target was read above, and may hold variables that only another target needs.
         test = entry.node.holding({key: node for key, node in entry.node.entries.items() if key != "target"})
         keys = self._contents.reader.keys(test, scope, entry.path)
+        if self._contents.is_command and keys.devices is None and place.arch != "cpu":
+            keys = structs.replace(keys, devices="all")  # as the command would have without traingate
         environment = None
         if keys.environment:
             name = scope.fill(test.entries["environment"])
@@ -156,6 +166,15 @@ class Planner:
         env = {name: value for name, value in inputs.items() if name not in self._contents.secrets} | keys.env
         placed = {"target_name": place.name, "arch": place.arch, "environment": environment, "env": env}
         return make_job(entry.name, keys, place.target, entry.twin, needs=entry.needs, tags=entry.tags, **placed)
+
+    def _without_devices(self, jobs: Mapping[str, Job]) -> list[str]:
+        entries = (self._contents.names.entries[name] for name, job in jobs.items() if job.arch != "cpu")
+        families = {
+            entry.family: None
+            for entry in entries
+            if "devices" not in entry.node.entries and not jobs[entry.name].devices and self._supported(entry)
+        }
+        return [f"{shown(name)} names an `arch` but no `devices`, so it is given no accelerator." for name in families]
 
     def _decision(self, name: str, reasons: Mapping[str, str], choice: Choice, job: Job | None) -> Decision:
         if name not in reasons:

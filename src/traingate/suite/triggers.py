@@ -42,6 +42,10 @@ def input_variable(name: str) -> str:
     return "INPUT_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
 
 
+def declared_inputs(triggers: Triggers | None) -> dict[str, Input]:
+    return triggers.workflow_dispatch.inputs if triggers and triggers.workflow_dispatch else {}
+
+
 def read_triggers(on: Node, tags: Collection[str]) -> Triggers:
     if not isinstance(on.value, dict):
         on = on.holding({item.text: item.holding(None) for item in on.items})
@@ -55,9 +59,8 @@ def read_triggers(on: Node, tags: Collection[str]) -> Triggers:
             raise node.error('on.schedule has no time. Give one: [{cron: "0 4 * * *"}].')
         for trigger in node.items:
             _check_trigger(event, trigger, tags)
-    if triggers.workflow_dispatch:
-        for name, declared in triggers.workflow_dispatch.inputs.items():
-            _check_input(name, declared, on.entries["workflow_dispatch"].entries["inputs"].entries[name])
+    for name, declared in declared_inputs(triggers).items():
+        _check_input(name, declared, on.entries["workflow_dispatch"].entries["inputs"].entries[name])
     return triggers
 
 
