@@ -27,7 +27,7 @@ function show(plot, index) {
   const box = plot.getBoundingClientRect();
   const beside = box.left + across * box.width + (across > 0.5 ? -tip.offsetWidth - 12 : 12);
   tip.style.left = `${Math.max(Math.min(beside, innerWidth - tip.offsetWidth - 4), 4)}px`;
-  tip.style.top = `${Math.max(box.top + down * box.height - tip.offsetHeight - 8, 4)}px`;
+  tip.style.top = `${box.top + down * box.height - tip.offsetHeight - 8}px`;
   shown = { plot, index };
 }
 
@@ -59,7 +59,8 @@ function step(event) {
 addEventListener("pointermove", point);
 addEventListener("pointerdown", point);
 addEventListener("keydown", step);
-addEventListener("scroll", hide);
+addEventListener("focusout", (event) => event.target === shown?.plot && hide());
+addEventListener("scroll", () => shown && show(shown.plot, shown.index));
 
 const nav = document.querySelector("nav");
 
