@@ -32,3 +32,19 @@ class Observer(Protocol):
 
     def noted(self, message: str) -> None:
         """Something about the run as a whole."""
+
+
+class Unobserved:
+    """The observer of a run that nobody watches."""
+
+    def progressed(self, progress: Progress) -> None:
+        pass
+
+    def printed(self, label: str, lines: bytes) -> None:
+        pass
+
+    def finished(self, result: TestResult) -> None:
+        pass
+
+    def noted(self, message: str) -> None:
+        pass
