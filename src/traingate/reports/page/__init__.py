@@ -16,7 +16,6 @@ from traingate.model.baseline import TrendPoint
 from traingate.model.curves import Curves
 from traingate.model.hardware import Provenance
 from traingate.model.result import Result, TestResult
-from traingate.model.verdict import Status
 from traingate.reports import phrases
 from traingate.reports.page import charts
 from traingate.reports.page.plot import Plot
@@ -24,9 +23,10 @@ from traingate.reports.text import shorten, visible
 
 _HERE = Path(__file__).parent
 # What all tests share, so that the page stays under 10 MB.
-_POINTS = 120_000
+_POINTS = 90_000
 _CASES = 5_000
 _OPEN_AT_FIRST = 5
+_POINTS_WHEN_OPEN = 3_000  # the tests that are seen first keep their detail however many others there are
 
 
 class Card(NamedTuple):
@@ -45,10 +45,17 @@ def report_html(
     counts = Counter(test.status for test in tests)
     style, script = _read("report.css"), _read("report.js")
     templates = jinja2.Environment(
-        autoescape=True, finalize=_shown, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.FileSystemLoader(_HERE),
+        auto_reload=False,
+        optimized=False,
+        autoescape=True,
+        finalize=_shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
     )
     templates.filters.update(duration=phrases.seconds, link=_link)
-    return templates.from_string(_read("report.html.jinja")).render(
+    return templates.get_template("report.html.jinja").render(
         result=result,
         cards=_cards(tests, curves_of, trends),
         troubled=[test for test in tests if test.status in phrases.TROUBLE],
@@ -71,13 +78,14 @@ def _cards(
     plotted = [bool(charts.plotted_metrics(test)) for test in tests]
     points = _POINTS // max(sum(plotted), 1)
     for place, (test, has_plots) in enumerate(zip(tests, plotted, strict=True)):
-        plots = charts.metric_plots(test, curves_of(test), points) if has_plots else []
+        is_open = place == 0 or (test.status in phrases.TROUBLE and place < _OPEN_AT_FIRST)
+        own_points = max(points, _POINTS_WHEN_OPEN) if is_open else points
+        plots = charts.metric_plots(test, curves_of(test), own_points) if has_plots else []
         titles = {name: charts.KINDS[name].title if name in charts.KINDS else name for name in test.metrics}
         drawn = {plot.title for plot in plots}
         figures = [(title, charts.figure(test, name)) for name, title in titles.items() if title not in drawn]
         trend = trends.get(test.name, ())[-charts.TREND_RUNS :]
-        wanted = test.status in phrases.TROUBLE or (test.status is tests[0].status is Status.PASSED and place == 0)
-        yield Card(test, wanted and place < _OPEN_AT_FIRST, plots, figures[:40], trend, charts.trend_plots(trend))
+        yield Card(test, is_open, plots, figures[:40], trend, charts.trend_plots(trend))
 
 
 def _setting(test: TestResult) -> list[tuple[str, str]]:

@@ -133,14 +133,14 @@ def _expected(band: Band | None, steps: Floats) -> Expected | None:
 
 
 def trend_plots(trend: Sequence[TrendPoint]) -> list[Plot]:
-    """The final loss and the step time of the test's latest runs."""
+    """The final loss and the step time of the test's latest runs, where they changed."""
     plots = []
     for title, unit, values in (
         ("Final loss", "", [point.final_loss for point in trend]),
         ("Median step time", "s", [point.step_time for point in trend]),
     ):
         known = [(run, value) for run, value in enumerate(values) if value is not None]
-        if len(known) > 1:
+        if len({value for _, value in known}) > 1:
             ys = [float(value) for _, value in known]
             points = [trend[run] for run, _ in known]
             plots.append(
