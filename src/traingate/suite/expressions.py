@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from traingate.model.errors import UsageError
-from traingate.suite.nodes import CHARACTERS_PER_VALUE, Budget, Node, nearest, resolve_plain, shown
+from traingate.suite.nodes import Budget, Node, nearest, resolve_plain, shown
 
 _TERM = r"'(?:[^']|'')*+'|[\w.-]++"
 _EXPRESSION = re.compile(rf"\$\{{\{{\s*+((?:{_TERM})(?:\s*+\|\|\s*+(?:{_TERM}))*+)\s*+\}}\}}")
@@ -56,7 +56,7 @@ class Scope:
         return self._fill_text(node)
 
     def check_script(self, script: Node) -> None:
-        """Refuse to turn a branch's name or an input into code. A script that is nothing but an input is meant to be."""
+        """Refuse to turn a branch's name or an input into code, unless the input is the whole script."""
         if not self.environ or not script.is_scalar or _EXPRESSION.fullmatch(script.text.strip()):
             return
         for name in variables_in(script):
@@ -87,7 +87,7 @@ class Scope:
                 raise _at(node, start).error(
                     f"{shown(match[0])} is a map or a list. Only a scalar can be part of a text."
                 )
-            self.budget.spend(1 + len(value.text) // CHARACTERS_PER_VALUE, node)
+            self.budget.spend(value.size - 1, node)
             parts += [text[position:start], value.text]
             position, known = match.end(), known and not isinstance(value, Unknown)
         filled = "".join(parts) + text[position:]
@@ -140,7 +140,7 @@ class Scope:
                 choices = nearest(part, value.entries, "keys")
                 raise _at(node, start).error(f"matrix.{key} on line {value.line} has no key {shown(part)}.{choices}")
             value = value.entries[part]
-        self.budget.spend(value.size, node)
+        self.budget.spend(value.size - 1, node)
         return replace(self, matrix=None).fill(value) if value.dynamic else value
 
 

@@ -1,7 +1,9 @@
 """Finding and loading a suite."""
 
+import gc
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -83,7 +85,20 @@ def find_suite(file: Path | None) -> Path:
 def load_suite(path: Path, overrides: Sequence[str] = ()) -> Suite:
     path = Path(os.path.abspath(path))
     relative = os.path.relpath(path)
-    return _suite(read_document(path, min(relative, str(path), key=len)), overrides, path.parent, path)
+    with _no_garbage_collection():
+        return _suite(read_document(path, min(relative, str(path), key=len)), overrides, path.parent, path)
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Loading makes many objects and no cycles. Looking for cycles would take a third of a large suite's time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def command_suite(argv: Sequence[str], overrides: Sequence[str] = ()) -> Suite:

@@ -37,9 +37,11 @@ def expand(matrix: Node, path: str, scope: Scope) -> list[Leg]:
     count = math.prod(len(axis.items) for axis in entries.values())
     if count > MAX_TESTS * (5 if exclude else 1):
         raise too_many(matrix)
-    scope.budget.spend(count * (len(entries) + sum(rule.size for rule in include + exclude)), matrix)
+    scope.budget.spend(count * (len(entries) + 2 * sum(rule.size for rule in include + exclude)), matrix)
     products = (dict(zip(entries, row, strict=True)) for row in itertools.product(*(a.items for a in entries.values())))
     kept = [row for row in products if row and not any(_agrees(rule.entries, row) for rule in exclude)]
+    if len(kept) > MAX_TESTS:
+        raise too_many(matrix)
     legs = [Leg(row, _labels(row, scope)) for row in kept]
     for rule in include:
         if not _extend(legs[: len(kept)], rule.entries, entries):

@@ -17,9 +17,11 @@ class Names:
     def __init__(self, entries: Mapping[str, Entry]) -> None:
         self.entries = entries
         self._families: dict[str, list[Entry]] = defaultdict(list)
+        self._with_value: dict[tuple[str, str, str], list[Entry]] = defaultdict(list)
         for entry in entries.values():
             self._families[entry.family].append(entry)
-        self._found: dict[str, list[Entry]] = {}
+            for key, label in entry.leg.labels.items():
+                self._with_value[entry.family, key, label].append(entry)
         self._by_values: dict[
             tuple[str, frozenset[str]], dict[tuple[str, ...], dict[tuple[str, ...], list[Entry]]]
         ] = {}
@@ -30,12 +32,9 @@ class Names:
             return [self.entries[name]]
         if name in self._families:
             return self._families[name]
-        if name not in self._found:
-            family, given = self._split(name)
-            self._found[name] = [
-                leg for leg in self._families.get(family, ()) if given.items() <= leg.leg.labels.items()
-            ]
-        return self._found[name]
+        family, given = self._split(name)
+        fewest = min((self._with_value.get((family, *pair), []) for pair in given.items()), key=len, default=[])
+        return [entry for entry in fewest if given.items() <= entry.leg.labels.items()]
 
     def match(self, pattern: str) -> list[Entry]:
         """Likewise, where `*` and `?` match."""
@@ -104,7 +103,10 @@ def link(names: Names, scope: Scope) -> list[Entry]:
 
 def _twin_node(entry: Entry, scope: Scope) -> Node | None:
     checks = entry.node.entries.get("checks")
-    node = entry.within(scope).fill(checks).entries.get("same_loss_as") if checks else None
+    if checks and checks.is_scalar:
+        checks = entry.within(scope).fill(checks)
+    node = checks and checks.entries.get("same_loss_as")
+    node = node and entry.within(scope).fill(node)
     node = node and node.entries.get("test", node)
     if isinstance(node, Unknown):
         raise node.error(
@@ -114,10 +116,10 @@ def _twin_node(entry: Entry, scope: Scope) -> Node | None:
 
 
 def _resolve(name: str, entry: Entry, at: Node, key: str, names: Names, scope: Scope) -> list[str]:
-    if not names.find(name):
-        raise at.error(f"{entry.path}.{key}: there is no test {shown(name)}.{names.suggest(name)}")
     found = names.agreeing(name, entry.leg.labels)
     scope.budget.spend(len(found), at)
+    if not found and not names.find(name):
+        raise at.error(f"{entry.path}.{key}: there is no test {shown(name)}.{names.suggest(name)}")
     if not found:
         raise at.error(
             f"{entry.path}.{key}: no leg of {shown(name)} has the values of {shown(entry.name)}. "

@@ -7,7 +7,9 @@ from traingate.model.errors import UsageError, did_you_mean
 
 # Aliases, inheritance and matrices multiply, so a short file can describe a huge suite.
 MAX_EXPANDED_VALUES = 2_000_000
-CHARACTERS_PER_VALUE = 64
+_CHARACTERS_PER_VALUE = 64
+_VALUES_PER_EXPRESSION = 5
+_CONTAINERS = (dict, list)
 
 Scalar = str | int | float | bool | None
 
@@ -31,9 +33,11 @@ class Node:
         self.text = text
         self.source = source  # a file's name, or the flag that gave it
         self.line = line  # 0 for a flag
-        self.size: int = 1 + len(text) // CHARACTERS_PER_VALUE  # with every alias written out
-        self.dynamic: bool = "${{" in text
-        if isinstance(value, dict | list):
+        expressions = text.count("${{")
+        self.dynamic: bool = expressions > 0
+        # In values, with every alias written out. It stands for the work of reading this node.
+        self.size: int = 1 + len(text) // _CHARACTERS_PER_VALUE + expressions * _VALUES_PER_EXPRESSION
+        if isinstance(value, _CONTAINERS):
             for child in value.values() if isinstance(value, dict) else value:
                 self.size += child.size
                 self.dynamic |= child.dynamic
@@ -44,7 +48,7 @@ class Node:
 
     @property
     def is_scalar(self) -> bool:
-        return not isinstance(self.value, dict | list)
+        return not isinstance(self.value, _CONTAINERS)
 
     @property
     def is_blank(self) -> bool:

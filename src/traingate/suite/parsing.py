@@ -13,7 +13,8 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 50
 MAX_WRITTEN_VALUES = 200_000
 # ruamel.yaml reads about 130 kB a second, fifteen times less than libyaml.
-_SECOND_OPINION_CHARACTERS = 40_000
+_SECOND_OPINION_CHARACTERS = 30_000
+_TOO_DEEP = f"maps and lists are nested over {MAX_DEPTH} deep. Flatten them."
 _TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
 
 
@@ -64,6 +65,8 @@ def _syntax_error(error: Exception, text: str, source: str, numbered: bool) -> U
         problem = "it holds a control character or an unknown directive"
         return Node(None, source, number * numbered).error(f"this is not YAML: {problem}. Remove that.")
     problem = str(getattr(error, "problem", ""))
+    if "nesting depth" in problem:  # libyaml reads ahead, so its own limit can come first
+        return Node(None, source, (mark.line + 1) * numbered).error(_TOO_DEEP)
     unclosed = "end of stream" in problem or "expected ':'" in problem or mark.line >= len(text.rstrip().split("\n"))
     number = min((opened if opened and unclosed else mark).line + 1, len(lines))
     if opened and opened.line + 1 != number and "flow" in str(getattr(error, "context", "")):
@@ -156,7 +159,7 @@ class _Builder:
 
     def _check_depth(self, more: int, line: int) -> None:
         if len(self._stack) - 1 + more > MAX_DEPTH:
-            raise self._error(line, f"maps and lists are nested over {MAX_DEPTH} deep. Flatten them.")
+            raise self._error(line, _TOO_DEEP)
 
     def _close(self) -> None:
         done = self._stack.pop()
