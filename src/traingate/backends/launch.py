@@ -44,7 +44,6 @@ def launch_script(launch: Launch) -> str:
     settings = {
         "id": launch.id,
         "cwd": job.cwd,
-        "data_key": job.data_key,
         "processes": job.processes,
         "copies": job.copies or "",
         "visible": (devices.copy_variable(job.arch) or "") if per_device else "",
@@ -62,7 +61,7 @@ def launch_script(launch: Launch) -> str:
         *(f"tg_{name}={shlex.quote(str(value))}" for name, value in settings.items()),
         f"tg_env=({shlex.join(f'{name}={value}' for name, value in variables.items())})",
         f"tg_test=({_command(job)})",
-        _body(),
+        packaged_script(Path(__file__).with_suffix(".sh")),
     ]
     return "\n".join(lines)
 
@@ -89,6 +88,7 @@ def _command(job: Job) -> str:
 
 
 @functools.cache
-def _body() -> str:
-    lines = Path(__file__).with_suffix(".sh").read_text().splitlines(keepends=True)
+def packaged_script(path: Path) -> str:
+    """A script of this package without its comments, which would only swell manifests and command lines."""
+    lines = path.read_text().splitlines(keepends=True)
     return "".join(line for line in lines if line.strip() and not line.startswith("#"))

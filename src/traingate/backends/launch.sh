@@ -50,20 +50,24 @@ tg_rank() {
   trap 'exit 0' TERM INT HUP
   tg_rank_variables "$1" "$rank"
   if [[ $tg_world -eq 1 ]]; then
-    "${tg_test[@]}" 2>&1
+    "${tg_test[@]}" 2>&1 7>&-
     code=$?
   elif [[ $tg_first_pipe ]]; then
-    "${tg_test[@]}" >&$((tg_first_pipe + $1)) 2>&1
+    "${tg_test[@]}" >&$((tg_first_pipe + $1)) 2>&1 7>&-
     code=$?
   else
-    { trap : TERM INT HUP; "${tg_test[@]}" 2>&1; code=$?; printf '\036%s\n' "$tg_id"; exit $code; } | tg_label "$rank"
+    { trap : TERM INT HUP; "${tg_test[@]}" 2>&1 7>&-; code=$?; printf '\036%s\n' "$tg_id"; exit $code; } | tg_label "$rank"
     code=${PIPESTATUS[0]}
   fi
   trap '' TERM INT HUP
-  [[ $code -ne 0 ]] || exit 0
-  tg_mark failed "$rank" "$code"
-  [[ $tg_copies || $tg_count -eq 1 ]] || kill -USR1 $$
-  exit "$code"
+  [[ $code -eq 0 ]] || tg_mark failed "$rank" "$code"
+  echo "$code" >&7
+}
+
+tg_set_up() {
+  trap 'exit 0' TERM INT HUP
+  "$BASH" -eo pipefail -c "$tg_setup" setup 2>&1 7>&-
+  echo $? >&7
 }
 
 tg_signal() { local pid; for pid in "${tg_pids[@]}"; do kill "-$1" -- "-$pid"; done; }
@@ -71,7 +75,7 @@ tg_signal() { local pid; for pid in "${tg_pids[@]}"; do kill "-$1" -- "-$pid"; d
 tg_stop() {
   [[ -z $tg_killer ]] || return 0
   tg_signal TERM
-  { trap '' TERM; sleep 1; tg_signal KILL; } >/dev/null &
+  { trap '' TERM; sleep 1; tg_signal KILL; } >/dev/null 7>&- &
   tg_killer=$!
 }
 
@@ -100,21 +104,39 @@ tg_stacks() {
 tg_linger() {
   local pid turns=20
   for pid in "${tg_pids[@]}"; do
+    wait "$pid"
     while kill -0 -- "-$pid" && ((turns-- > 0)); do sleep 0.05; done
   done
 }
 
-# Sets tg_code to the first failure among tg_pids. A trap cuts `wait` short, so it is asked again.
-tg_wait() {
-  local pid code
-  for pid in "${tg_pids[@]}"; do
-    while tg_trapped=; wait "$pid"; code=$?; [[ $tg_trapped && $code -gt 128 ]]; do :; done
-    [[ $code -eq 0 || ($tg_code -ne 0 && $tg_code -ne 137) ]] || tg_code=$code
+# Runs COUNT workers, each in a process group of its own, and sets tg_code to the first failure. They report through
+# a pipe, because bash loses a child's status when a trap cuts `wait` short just as that child ends.
+tg_run() {
+  local index code reports=0 fifo
+  if [[ -d /proc/self/fd ]]; then
+    exec 7<> <(:) 6</proc/self/fd/7
+  else
+    fifo=$(mktemp -d)/reports && mkfifo "$fifo" && exec 7<>"$fifo" 6<"$fifo" && rm -r "${fifo%/*}"
+  fi
+  tg_pids=()
+  for ((index = 0; index < $1; index++)); do
+    [[ -z $tg_killer ]] || break
+    "$2" "$index" </dev/null 6<&- &
+    tg_pids+=($!)
   done
+  exec 7>&-
+  [[ -z $tg_killer ]] || tg_signal TERM
+  while read -r code; do
+    ((++reports))
+    [[ $tg_code -ne 0 ]] || tg_code=$code
+    [[ $code -eq 0 || $tg_copies || $reports -eq $1 ]] || tg_stop
+  done <&6
+  exec 6<&-
+  [[ $reports -eq $1 || $tg_killer || $tg_code -ne 0 ]] || tg_code=137
 }
 
 tg_finish() {
-  trap '' TERM INT HUP USR1 USR2
+  trap '' TERM INT HUP USR2
   tg_linger
   tg_pids+=($tg_killer $tg_watcher $tg_timer)
   tg_signal KILL
@@ -128,7 +150,7 @@ tg_pids=() tg_code=0 tg_killer= tg_watcher= tg_timer= tg_stopped= tg_first_pipe=
 unset TRAINGATE_FIRST_PIPE
 trap 'tg_code=$?; tg_mark setup-failed; tg_mark exit $tg_code' EXIT
 set -eo pipefail
-export TRAINGATE_NODE_RANK=${TRAINGATE_NODE_RANK:-0} TRAINGATE_DATA=$TRAINGATE_CACHE/data/$tg_data_key
+export TRAINGATE_NODE_RANK=${TRAINGATE_NODE_RANK:-0} TRAINGATE_DATA=$TRAINGATE_CACHE/data/shared
 for tg_folder in "$TRAINGATE_OUTPUT" "$TRAINGATE_SCRATCH"; do [[ -d $tg_folder ]] || mkdir -p "$tg_folder"; done
 [[ -d $TRAINGATE_DATA ]] || mkdir -p "$TRAINGATE_DATA" 2>/dev/null || :
 export "${tg_env[@]}"
@@ -145,18 +167,15 @@ tg_mark ranks "$tg_world"
 # Job control gives each rank a process group of its own. Bash's remarks about them are not the job's output.
 exec 2>/dev/null
 set -m
-trap 'tg_trapped=1 tg_stopped=1; tg_mark stopped; tg_stop' TERM INT HUP
-trap 'tg_trapped=1; tg_stop' USR1
-trap 'tg_trapped=1; tg_mark stopped; tg_stacks' USR2
+trap 'tg_stopped=1; tg_mark stopped; tg_stop' TERM INT HUP
+trap 'tg_mark stopped; tg_stacks' USR2
 if [[ $tg_limit ]]; then
   { sleep $((tg_limit > SECONDS ? tg_limit - SECONDS : 0)) >/dev/null && tg_mark timeout && kill -TERM $$; } &
   tg_timer=$!
 fi
 
 if [[ $tg_setup ]]; then
-  "$BASH" -eo pipefail -c "$tg_setup" setup 2>&1 </dev/null &
-  tg_pids=($!)
-  tg_wait
+  tg_run 1 tg_set_up
   [[ $tg_code -eq 0 || $tg_stopped ]] || tg_mark setup-failed
   [[ $tg_code -eq 0 && -z $tg_stopped ]] || tg_finish
   tg_pids=()
@@ -168,11 +187,5 @@ if [[ $tg_monitor ]]; then
 fi
 
 tg_mark started
-for ((tg_index = 0; tg_index < tg_count; tg_index++)); do
-  [[ -z $tg_killer ]] || break
-  tg_rank "$tg_index" </dev/null &
-  tg_pids+=($!)
-done
-[[ -z $tg_killer ]] || tg_signal TERM
-tg_wait
+tg_run "$tg_count" tg_rank
 tg_finish

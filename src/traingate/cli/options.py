@@ -35,7 +35,6 @@ exclude = click.option(
     multiple=True,
     metavar="A,B",
     envvar="TRAINGATE_EXCLUDE",
-    callback=lambda _context, _option, lists: tuple(filter(None, map(str.strip, ",".join(lists).split(",")))),
     help="Leave out these names or tags.",
 )
 
@@ -50,7 +49,11 @@ def project_root(file: Path | None = None) -> Path:
     if file:
         return file.absolute().parent
     here = Path.cwd()
-    return next((folder for folder in (here, *here.parents) if (folder / "traingate.yaml").is_file()), here)
+    return next((folder for folder in (here, *here.parents) if _holds_project(folder)), here)
+
+
+def _holds_project(folder: Path) -> bool:
+    return any((folder / name).exists() for name in ("traingate.yaml", "traingate.yml", ".traingate/runs"))
 
 
 def print_json(document: object) -> None:

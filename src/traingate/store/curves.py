@@ -24,6 +24,7 @@ class _Band(msgspec.Struct):
     centre: memoryview
     low: memoryview
     high: memoryview
+    means: memoryview | None = None
 
 
 class _Curves(msgspec.Struct):
@@ -34,10 +35,7 @@ class _Curves(msgspec.Struct):
 
 def write_curves(curves: Curves) -> bytes:
     series = {name: _Series(s.source, _packed(s.steps, "<i8"), _packed(s.values)) for name, s in curves.series.items()}
-    bands = {
-        name: _Band(band.label, _packed(band.steps, "<i8"), _packed(band.centre), _packed(band.low), _packed(band.high))
-        for name, band in curves.bands.items()
-    }
+    bands = {name: _stored_band(band) for name, band in curves.bands.items()}
     return msgspec.msgpack.encode(_Curves(CURVES_VERSION, series, bands))
 
 
@@ -49,13 +47,21 @@ def read_curves(path: Path) -> Curves:
         series = {
             name: Series.of(name, _floats(s.values), _steps(s.steps), s.source) for name, s in stored.series.items()
         }
-        bands = {
-            name: Band(band.label, _steps(band.steps), _floats(band.centre), _floats(band.low), _floats(band.high))
-            for name, band in stored.bands.items()
-        }
+        bands = {name: _band(band) for name, band in stored.bands.items()}
     except (OSError, ValueError, msgspec.DecodeError) as error:
         raise UsageError(f"{path} is damaged ({error}). Restore it, or run the test again.") from error
     return Curves(series, bands)
+
+
+def _stored_band(band: Band) -> _Band:
+    means = None if band.means is None else _packed(band.means)
+    steps = _packed(band.steps, "<i8")
+    return _Band(band.label, steps, _packed(band.centre), _packed(band.low), _packed(band.high), means)
+
+
+def _band(band: _Band) -> Band:
+    means = None if band.means is None else _floats(band.means)
+    return Band(band.label, _steps(band.steps), _floats(band.centre), _floats(band.low), _floats(band.high), means)
 
 
 def _packed(column: Floats | Integers, layout: str = "<f8") -> memoryview:

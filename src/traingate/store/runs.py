@@ -124,16 +124,19 @@ class RunFolder:
             raise UsageError(f"{path} is not a run folder: it has no {_RESULT}.")
 
     @classmethod
-    def create(cls, root: Path, out: Path | None = None) -> Self:
-        """Make a new run's folder. A run that `out` already holds moves to the checkout's runs."""
+    def create(cls, root: Path, out: Path | None = None, *, listed: bool = True) -> Self:
+        """Make a new run's folder. A run that `out` already holds moves to the checkout's runs.
+
+        One that is not `listed` is neither the latest run nor in the history.
+        """
         run_id = new_run_id()
-        path = out.absolute() if out else state_dir(root) / "runs" / run_id
+        path = out.absolute() if out else state_dir(root) / ("runs" if listed else "unlisted") / run_id
         with writing(path):
             path.mkdir(parents=True, exist_ok=True)
             if out:
                 _make_room(path, root)
         write_atomically(path / _STAMP, msgspec.json.encode(_Stamp(FOLDER_VERSION, run_id)))
-        if out:
+        if out and listed:
             # Only so that `logs`, `wait` and `history` find it; a read-only checkout can still run.
             with suppress(OSError, InfrastructureError):
                 (state_dir(root) / "runs").mkdir(exist_ok=True)
@@ -158,11 +161,17 @@ class RunFolder:
             raise UsageError(f"{_runs_dir(root)} holds no run yet. Start one with `traingate run`, or name a folder.")
         return runs[max(runs)]
 
+    def has_result(self) -> bool:
+        return (self.path / _RESULT).exists()
+
     def read_result(self) -> Result:
         return read_versioned(self.path / _RESULT, Result, RESULT_VERSION)
 
     def write_result(self, result: Result, reports: Mapping[str, bytes]) -> None:
         write_atomically(self.path / _RESULT, encode_result(result))
+        self.write_reports(reports)
+
+    def write_reports(self, reports: Mapping[str, bytes]) -> None:
         for name, content in reports.items():
             write_atomically(self.path / name, content)
 

@@ -1,0 +1,52 @@
+"""What the backends that run on this machine share: the jobs' folders, and ports."""
+
+import random
+import shutil
+import socket
+from collections.abc import Container
+from pathlib import Path
+
+from traingate.model.errors import InfrastructureError, UsageError
+from traingate.model.job import Job
+from traingate.model.launch import Launch, Workspace
+
+# Below the ports that the kernel hands to outgoing connections, so none takes ours before rank 0 listens.
+_PORTS = range(15000, 29000)
+
+
+def require_one_node(job: Job) -> None:
+    if job.nodes > 1:
+        raise UsageError(
+            f"{job.name} needs {job.nodes} nodes, and the target {job.target_name!r} is one machine. "
+            "Choose a cluster with --target, or rehearse it with --set nodes=1."
+        )
+
+
+def job_folders(launch: Launch, workspace: Workspace) -> dict[str, Path]:
+    data_dir = launch.job.target.data_dir
+    return {
+        "TRAINGATE_OUTPUT": launch.output,
+        "TRAINGATE_SCRATCH": _scratch(workspace) / launch.scratch,
+        "TRAINGATE_CACHE": workspace.root / Path(data_dir).expanduser() if data_dir else workspace.state / "cache",
+    }
+
+
+def remove_scratch(workspace: Workspace) -> None:
+    shutil.rmtree(_scratch(workspace), ignore_errors=True)
+
+
+def free_port(taken: Container[int]) -> int:
+    for _ in range(200):
+        port = random.SystemRandom().choice(_PORTS)  # the user's program may have seeded `random`
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        if port not in taken:
+            return port
+    raise InfrastructureError(f"no free port between {_PORTS[0]} and {_PORTS[-1]} for the ranks to meet on.")
+
+
+def _scratch(workspace: Workspace) -> Path:
+    return workspace.state / "scratch" / workspace.run_id

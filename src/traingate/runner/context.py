@@ -1,0 +1,48 @@
+"""What all tests of one live run share."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from traingate.backends.base import Backend, open_backend
+from traingate.model.job import Job
+from traingate.model.launch import Workspace
+from traingate.model.progress import Observer
+from traingate.runner.masking import Masker
+from traingate.store.journal import Journal, Schedule
+from traingate.store.runs import RunFolder
+
+
+class Backends:
+    """One backend for each target, so that its jobs share a connection and a poll."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.opened: dict[bytes, Backend[Any]] = {}
+
+    def of(self, job: Job) -> Backend[Any]:
+        key = msgspec.json.encode(job.target)
+        if key not in self.opened:
+            self.opened[key] = open_backend(job.target, self.workspace)
+        return self.opened[key]
+
+
+@dataclass
+class RunContext:
+    schedule: Schedule
+    folder: RunFolder
+    backends: Backends
+    masker: Masker
+    observer: Observer
+    submit_only: bool = False  # `--detach`, as opposed to the `wait` that follows it
+    left_behind: set[str] = field(default_factory=set)  # tests whose jobs could not be stopped
+    journal: Journal = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.journal = Journal(self.folder)
+
+    @property
+    def root(self) -> Path:
+        return self.backends.workspace.root

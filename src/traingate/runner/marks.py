@@ -1,0 +1,78 @@
+"""What the launch scripts of one attempt said about it, and the outcome that follows from that."""
+
+import signal
+from dataclasses import replace
+
+from traingate.backends.launch import ranks_per_node
+from traingate.backends.stream import Mark
+from traingate.model.causes import Cause
+from traingate.model.job import Job
+from traingate.model.launch import Ended
+from traingate.model.outcome import Outcome, Stop
+from traingate.model.units import duration_text
+
+_TERMINATED = 128 + signal.SIGTERM
+
+
+def over_time(job: Job) -> Outcome:
+    detail = f"still running at its timeout of {duration_text(job.timeout)}"
+    return Outcome(stop=Stop.LIMIT, cause=Cause.TIME_LIMIT, detail=detail)
+
+
+class Marks:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._ranks = (ranks_per_node(job) or 1) * job.nodes
+        self._setup_failed = False
+        self._signalled = False
+        self._failed: dict[int, int] = {}
+        self._exits: dict[int, int] = {}
+        self.stopping: Outcome | None = None  # why traingate, or the script's own limit, began to stop the job
+
+    def take(self, mark: Mark, line: int) -> None:
+        numbers = [int(word) for word in mark.detail.split() if word.isdecimal()]
+        match mark.kind, numbers:
+            case "ranks", [count]:
+                self._ranks = count
+            case "setup-failed", _:
+                self._setup_failed = True
+            case "failed", [rank, code] if not self._is_our_doing(code):
+                self._failed[rank] = code
+            case "stopped", _:
+                self._signalled = True
+            case "timeout", _:
+                self.stopping = self.stopping or replace(over_time(self._job), stop_line=line)
+            case "exit", [code]:
+                self._exits[mark.node] = code
+
+    def outcome(self, ended: Ended) -> Outcome:
+        known = Outcome(watched=True, ranks=self._ranks, failed_ranks=self._failed)
+        whole = len(self._exits) == self._job.nodes
+        # The first rank to fail has the true code: schedulers report the largest, or drop its top bit.
+        own_code = next((code for code in (*self._failed.values(), *self._exits.values()) if code), 0)
+        if stopping := self.stopping:
+            if not whole or self._signalled or _TERMINATED in self._exits.values():
+                return replace(
+                    known,
+                    stop=stopping.stop,
+                    stop_line=stopping.stop_line,
+                    cause=stopping.cause,
+                    detail=stopping.detail,
+                )
+            ended = Ended(own_code)  # it had ended by itself before the stop reached it
+        if ended.exit_code == 0 and not (whole or own_code or ended.cause):
+            return replace(known, detail="the job exited with 0, but the end of its log is missing")
+        return replace(
+            known,
+            exit_code=ended.exit_code if ended.cause and not self._failed else own_code or ended.exit_code,
+            cause=ended.cause,
+            detail=ended.detail,
+            permanent=ended.permanent,
+            setup_failed=self._setup_failed,
+        )
+
+    def _is_our_doing(self, code: int) -> bool:
+        """A scheduler signals ranks and script in any order, and asking for stacks makes ranks abort."""
+        if not self.stopping:
+            return False
+        return code == _TERMINATED or (self._signalled and self.stopping.stop is Stop.LIMIT)

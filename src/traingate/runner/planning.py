@@ -1,0 +1,220 @@
+"""From what was asked to a plan that can run. Whatever is wrong with it is raised here, before anything starts."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from traingate import devices, judge
+from traingate.model.errors import InfrastructureError, UsageError
+from traingate.model.job import Job
+from traingate.model.launch import Launch, Workspace
+from traingate.model.result import TestResult
+from traingate.model.target import ContainerTarget, LocalTarget, Target
+from traingate.model.units import Arch
+from traingate.model.verdict import Status
+from traingate.runner.context import Backends
+from traingate.runner.leases import Lease, preview
+from traingate.runner.masking import SHORTEST_SECRET, Masker
+from traingate.runner.options import RunOptions
+from traingate.runner.provision import Provisioner
+from traingate.runner.scratch import ScratchGroups
+from traingate.runner.trial import launch_id
+from traingate.store.artifacts import check_destination
+from traingate.store.baselines import files_of, read_baseline
+from traingate.store.runs import new_run_id
+from traingate.store.settings import remembered
+from traingate.suite import Decision, Placement, Plan, Selection, Suite, command_suite, find_suite, load_suite
+
+_NO_ACCELERATOR = (
+    "it needs an accelerator, and this CI runner has only a CPU. If that is intended, say so with --arch cpu"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunPlan:
+    options: RunOptions
+    name: str
+    root: Path
+    jobs: tuple[Job, ...]
+    settled: tuple[TestResult, ...]  # tests that were asked for and can't run
+    no_tests_called_for: str | None
+    notes: tuple[str, ...]
+    provisioner: Provisioner
+    secrets: Mapping[str, str] = field(repr=False)  # what the jobs are given
+    masked: Mapping[str, str] = field(repr=False)  # those, and the suite's other secrets, which a local job inherits
+
+
+class Architectures:
+    """Tells each target's architecture, and remembers what was found out about this machine."""
+
+    def __init__(self, given: Arch | None) -> None:
+        self._given = given
+        self.only_cpu_found = False
+        self.error: InfrastructureError | None = None
+
+    def is_discovered(self, target: Target) -> bool:
+        return not (self._given or target.arch) and isinstance(target, LocalTarget | ContainerTarget)
+
+    def of(self, target: Target) -> Arch:
+        if not self.is_discovered(target):
+            return self._given or target.arch or devices.arch_of_target(target) or "cpu"
+        try:
+            arch = "cpu" if self.error else devices.discover().arch
+        except InfrastructureError as error:
+            self.error = error
+            return "cpu"
+        self.only_cpu_found = arch == "cpu"
+        return arch
+
+
+def decide(options: RunOptions) -> Plan:
+    """Which tests would run, and why the others would not."""
+    suite, architectures = _suite(options), Architectures(options.arch)
+    plan = suite.explain(*_request(suite, options, architectures), os.environ)
+    if architectures.error:
+        raise architectures.error
+    return plan
+
+
+def plan_run(options: RunOptions, *, dry_run: bool = False) -> RunPlan:
+    suite, architectures = _suite(options), Architectures(options.arch)
+    plan = suite.plan(*_request(suite, options, architectures), os.environ)
+    secrets = {} if dry_run else plan.secrets(os.environ)
+    for name, value in secrets.items():
+        if len(value) < SHORTEST_SECRET:
+            raise UsageError(
+                f"The secret {name} is too short to be masked safely. If it is no secret, pass it in `env`."
+            )
+
+    settled = dict(_unrunnable(plan, architectures, options))
+    provisioner = Provisioner(suite.root, dry_run=dry_run)
+    jobs = []
+    for job in plan.jobs:
+        if blocker := next((need for need in job.needs if need in settled), None):
+            settled.setdefault(job.name, _skipped(job.name, f"needs {blocker}, which did not pass", options))
+        if job.name not in settled:
+            jobs.append(provisioner.resolve(replace(job, env=job.env | judge.job_env(job))))
+    run = RunPlan(
+        options=options,
+        name=suite.name,
+        root=suite.root,
+        jobs=tuple(jobs),
+        settled=tuple(settled.values()),
+        no_tests_called_for=plan.no_tests_called_for,
+        notes=(*plan.notes, *provisioner.notes),
+        provisioner=provisioner,
+        secrets=secrets,
+        masked={name: os.environ[name] for name in suite.contents.secrets if os.environ.get(name)} | secrets,
+    )
+    _refuse_what_cannot_work(run)
+    return run
+
+
+def scripts_of(plan: RunPlan) -> Iterator[tuple[Job, str]]:
+    """What each job's backend would submit."""
+    backends, masker = _unconnected(plan), Masker(plan.masked.values())
+    for launch in _launches(plan, backends):
+        yield launch.job, masker.text(backends.of(launch.job).plan(launch))
+
+
+def _suite(options: RunOptions) -> Suite:
+    if options.command:
+        if options.names or options.marks or options.event or options.target not in (None, "local"):
+            raise UsageError(
+                "A command after `--` runs on this machine with no suite, so it takes no selection or target."
+            )
+        return command_suite(options.command, options.overrides)
+    return load_suite(find_suite(options.file), options.overrides)
+
+
+def _request(suite: Suite, options: RunOptions, architectures: Architectures) -> tuple[Selection, Placement]:
+    if options.command:
+        return Selection(), Placement(arch_of=architectures.of)
+    event = options.event(suite.root) if options.event else None
+    target, settings = remembered(suite.root)
+    return (
+        Selection(names=tuple(options.names), marks=options.marks, exclude=tuple(options.exclude), event=event),
+        Placement(target=options.target, remembered=target, remembered_settings=settings, arch_of=architectures.of),
+    )
+
+
+def _unrunnable(plan: Plan, architectures: Architectures, options: RunOptions) -> Iterator[tuple[str, TestResult]]:
+    jobs = {job.name: job for job in plan.jobs}
+    for decision in plan.decisions:
+        job = jobs.get(decision.name)
+        if not job and not decision.wrong_arch:
+            continue
+        # A runner whose accelerator has vanished must not pass as a CPU machine.
+        if (
+            reason := _machine_fault(decision, architectures)
+            if not job or architectures.is_discovered(job.target)
+            else ""
+        ):
+            yield decision.name, TestResult(name=decision.name, status=Status.ERROR, reason=reason)
+        elif not job:
+            yield decision.name, _skipped(decision.name, decision.reason, options)
+
+
+def _machine_fault(decision: Decision, architectures: Architectures) -> str:
+    if architectures.error:
+        return str(architectures.error)
+    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
+    return _NO_ACCELERATOR if in_ci and architectures.only_cpu_found and decision.needs_accelerator else ""
+
+
+def _skipped(name: str, reason: str, options: RunOptions) -> TestResult:
+    if options.no_skips:
+        return TestResult(name=name, status=Status.ERROR, reason=f"{reason} (--no-skips)")
+    return TestResult(name=name, status=Status.SKIPPED, reason=reason)
+
+
+def _refuse_what_cannot_work(plan: RunPlan) -> None:
+    backends = _unconnected(plan)
+    for launch in _launches(plan, backends):
+        backends.of(launch.job).plan(launch)
+    for destination in {job.target.artifacts for job in plan.jobs if job.target.artifacts}:
+        check_destination(destination)
+    for job in plan.jobs:
+        if job.checks.baseline is not False and not plan.options.against and not plan.options.only:
+            for path in files_of(job, plan.root):
+                read_baseline(path)
+    if plan.options.detach:
+        _refuse_detach(plan.jobs, plan.options, backends)
+
+
+def _refuse_detach(jobs: Sequence[Job], options: RunOptions, backends: Backends) -> None:
+    if options.against:
+        raise UsageError("--against decides what to run next from what it sees, so it can't be used with --detach.")
+    for job in jobs:
+        if not backends.of(job).outlives_runner:
+            why = f"its target {job.target_name!r} ({job.target.backend}) ends its jobs when traingate ends"
+        elif job.needs:
+            why = f"it `needs` {job.needs[0]}, and nothing would be left to start it"
+        elif job.stop_after:
+            why = "nothing would be left to stop it at `stop_after`"
+        else:
+            continue
+        raise UsageError(f"{job.name} can't run with --detach: {why}. Leave out --detach, or the test.")
+
+
+def _unconnected(plan: RunPlan) -> Backends:
+    """Backends that only plan."""
+    return Backends(Workspace(new_run_id(), plan.name, "0" * 12, plan.root, plan.secrets, plan.options.detach))
+
+
+def _launches(plan: RunPlan, backends: Backends) -> Iterator[Launch]:
+    scratch = ScratchGroups(plan.jobs)
+    for job in plan.jobs:
+        lease = Lease(job)
+        if backends.of(job).on_this_machine:
+            with suppress(InfrastructureError):  # too few devices is that test's error, when its turn comes
+                lease = preview(job)
+        output = backends.workspace.state / "runs" / "ID" / "output"
+        key, shared = scratch.key(job, 1), scratch.is_shared(job)
+        yield Launch(
+            launch_id(job.name), lease.job, plan.root, output, key, shares_scratch=shared, devices=lease.devices
+        )

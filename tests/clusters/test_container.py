@@ -1,0 +1,108 @@
+"""The container backend, on real Docker and Podman."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.contract import FOREVER, LOSSES, BackendContract
+from tests.support.project import Project, wait_until
+
+pytestmark = pytest.mark.xdist_group("container")
+
+
+@pytest.fixture(scope="module", params=["docker", "podman"])
+def target(request, container_lab):
+    return {"backend": "container", "engine": request.param, "image": container_lab["CONTAINER_LAB_IMAGE"]}
+
+
+@pytest.fixture(scope="module")
+def backend_env(container_lab):
+    return container_lab
+
+
+@pytest.fixture
+def engine(target, backend_env):
+    return lambda *args: subprocess.check_output([target["engine"], *args], env=os.environ | backend_env, text=True)
+
+
+@pytest.fixture
+def leftovers(engine):
+    return lambda: engine("ps", "--all", "--quiet").split()
+
+
+@pytest.fixture
+def project(tmp_path, backend_env):
+    with Project(tmp_path / "my prøject", backend_env) as made:
+        yield made
+
+
+def run(project, target, tests, *flags, **options):
+    project.suite({"targets": {"box": target}, "tests": tests})
+    return project.run("--target", "box", "--jobs", len(tests), *flags, **options)
+
+
+class TestContainer(BackendContract):
+    pass
+
+
+def test_setup_mounts_shared_memory_and_kills(project, target, leftovers):
+    project.write("data, raw/corpus.txt", "words\n")
+    tests = {
+        "one-container": {"setup": "echo installed > /usr/tool", "run": f"cat /usr/tool; {LOSSES}"},
+        "mounted": {"run": f"cat /data/corpus.txt; if touch /data/new; then exit 1; fi; {LOSSES}"},
+        "shared-memory": {"run": f"dd if=/dev/zero of=/dev/shm/big bs=1M count=100; {LOSSES}"},
+        "out-of-memory": {"memory": "64Mi", "run": ["python3", "-c", "hog = b'x' * (1 << 30)"]},
+        "killed": {"run": "kill -KILL $$"},
+    }
+    ran = run(project, target | {"mounts": ["./data, raw:/data:ro"]}, tests)
+    assert {name: (t["status"], t["diagnosis"] and t["diagnosis"]["cause"]) for name, t in ran.tests.items()} == {
+        "one-container": ("passed", None),
+        "mounted": ("passed", None),
+        "shared-memory": ("passed", None),
+        "out-of-memory": ("failed", "host_oom"),
+        "killed": ("error", "killed"),
+    }
+    assert leftovers() == []
+
+
+def test_what_the_job_writes_belongs_to_the_owner_of_the_output_folder(project, target):
+    # The lab's engines answer only root, so the job's folder is handed to another user while its image is looked up.
+    shim = project.write(
+        f"bin/{target['engine']}",
+        f'#!/bin/sh\n[ "$1" != run ] || chown 4242:4242 .traingate/runs/*/jobs/t/1/output\n'
+        f'exec {shutil.which(target["engine"], path=project.env["PATH"])} "$@"\n',
+    )
+    shim.chmod(0o755)
+    script = f'mkdir "$TRAINGATE_OUTPUT/a"; touch "$TRAINGATE_OUTPUT/a/b" in-tree; {LOSSES}; exit 1'
+    ran = run(project, target, {"t": {"run": script}}, env={"PATH": f"{shim.parent}:{project.env['PATH']}"})
+    written = (ran.output() / "a", ran.output() / "a/b", project.root / "in-tree")
+    assert [path.stat().st_uid for path in (*written, project.root / "traingate.yaml")] == [4242, 4242, 4242, 0]
+
+
+def test_the_engine_never_holds_a_secret_and_the_container_goes_when_traingate_is_killed(
+    project, target, engine, leftovers
+):
+    tests = {"t": {"secrets": ["TOKEN"], "run": f"echo $TOKEN; {LOSSES}; trap '' TERM; {FOREVER}"}}
+    project.suite({"targets": {"box": target}, "tests": tests})
+    process = project.start("run", "--target", "box", env={"TOKEN": "hunter2-token"})
+    wait_until(lambda: "step 3" in project.live_log("t"), "the job's log")
+    assert "hunter2" not in engine("inspect", *leftovers())
+    process.kill()
+    wait_until(lambda: not leftovers(), "the container to go")
+
+
+def test_an_image_that_cannot_be_pulled_is_an_error_of_the_infrastructure(project, target):
+    ran = run(project, target | {"image": "localhost:1/nothing:1"}, {"t": {"run": LOSSES, "retries": 1}})
+    assert (ran.code, ran.test["diagnosis"]["cause"], ran.test["attempts"]) == (3, "image_pull", 2)
+
+
+def test_a_missing_mount_or_engine_is_one_clear_sentence(project, target, tmp_path):
+    ran = run(project, target | {"mounts": ["./absent:/data"]}, {"t": {"run": LOSSES}})
+    assert (ran.code, "absent does not exist" in ran.test["reason"]) == (3, True)
+    ran = run(project, target, {"t": {"run": LOSSES}}, env={"PATH": str(tmp_path)})
+    assert (ran.code, ran.test["reason"]) == (3, f"`{target['engine']}` was not found; install it, or put it on PATH.")
+    nobody = dict.fromkeys(("DOCKER_HOST", "CONTAINER_HOST"), f"unix://{tmp_path}/closed.sock")
+    ran = run(project, target, {"t": {"run": LOSSES}}, env=nobody)
+    assert (ran.code, "start it" in ran.test["reason"]) == (3, True)
