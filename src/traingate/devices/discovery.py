@@ -52,7 +52,7 @@ def counted(arch: Arch, count: int) -> Inventory:
 
 def installed_vendors() -> list[Vendor]:
     """The vendors that have a tool here, which is not run."""
-    return [vendor for vendor in VENDORS.values() if _installed(vendor.arch, _tool_path())]
+    return [vendor for vendor in VENDORS.values() if _installed(vendor.arch, tool_path())]
 
 
 def _first_found() -> Inventory:
@@ -74,12 +74,12 @@ def _of_arch(arch: Arch, count: int | None) -> Inventory:
     if arch == "cpu":
         return Inventory("cpu")
     vendor = VENDORS[arch]
-    if not _installed(arch, _tool_path()):
-        if count is not None:
+    if not _installed(arch, tool_path()):
+        if count:
             return _counted_and_visible(vendor, count)
         tools = " or ".join(lister.program for lister in vendor.listers)
         why = "the PCI bus has none" if vendor.listers[0].installed else f"{tools} is not on PATH"
-    elif (inventory := _visible_inventory(vendor)).devices or count == 0:
+    elif (inventory := _visible_inventory(vendor)).devices:
         return inventory
     else:
         hiding = [f"{name}={os.environ[name]!r}" for name in vendor.variables if name in os.environ]
@@ -97,7 +97,7 @@ def _counted_and_visible(vendor: Vendor, count: int) -> Inventory:
 
 
 def _visible_inventory(vendor: Vendor) -> Inventory:
-    answer = _listing(vendor.arch, _tool_path())
+    answer = _listing(vendor.arch, tool_path())
     if isinstance(answer, str):
         raise InfrastructureError(
             f"can't tell which {vendor.arch} devices this machine has: {answer}. "
@@ -107,7 +107,7 @@ def _visible_inventory(vendor: Vendor) -> Inventory:
     return replace(answer, devices=visible(vendor, answer.devices, os.environ))
 
 
-def _tool_path() -> str:
+def tool_path() -> str:
     return f"{os.environ.get('PATH', os.defpath)}:{TOOL_FOLDERS}"
 
 

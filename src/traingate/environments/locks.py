@@ -66,12 +66,12 @@ def write_lock(inputs: Inputs, lock: Lock) -> None:
         raise InfrastructureError(f"{path} can't be written: {error.strerror}.") from None
 
 
-def resolve(inputs: Inputs, old: Lock | None) -> Lock:
-    """Pin the inputs. What `old` pins stays as it is wherever it still fits, so a new release changes nothing."""
+def resolve(inputs: Inputs, old: Lock | None, *, upgrade: bool = False) -> Lock:
+    """Pin the inputs. Without `upgrade`, what `old` pins stays wherever it fits: a new release changes nothing."""
     digest = inputs.digest()
     asked = re.search(r"\d+\.\d+(\.\d+)?", inputs.environment.python or "")
     python = asked[0] if asked else (old and old.python) or "{}.{}".format(*sys.version_info)
-    pins = _compile(inputs, python, old)
+    pins = _compile(inputs, python, None if upgrade else old)
     lines = [
         "# Made by `traingate pin`. Change its inputs and pin again, rather than editing it.",
         f"# traingate lock {_VERSION}: python {python}, inputs {digest}",

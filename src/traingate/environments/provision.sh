@@ -69,10 +69,15 @@ tg_build_environment() {
   local site
   tg_find_uv
   tg_find_python
-  if [[ $tg_uv ]]; then "$tg_uv" venv --quiet --no-project --python "$tg_base" "$1"; else "$tg_base" -m venv "$1"; fi
+  if [[ $tg_uv ]]; then
+    "$tg_uv" venv --quiet --no-project --python "$tg_base" "$1"
+  elif ! "$tg_base" -m venv "$1"; then
+    echo "Error: there is no uv here, and $tg_base can't make a virtual environment with pip. Install either."
+    return 1
+  fi
   site=$("$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
   mkdir "$1/lock"
-  grep -v '^-e ' "$tg_lock" >"$1/lock/packages.txt"
+  printf '%s\n' "$tg_pins" >"$1/lock/packages.txt"
   tg_pip "$1" --no-deps --requirement "$1/lock/packages.txt"
   echo 'import os, site; p = os.environ.get("TRAINGATE_PROJECT_SITE"); p and site.addsitedir(p)' >"$site/traingate-1.pth"
   # Not --system-site-packages: an image's Python is often a virtual environment itself, which that would pass over.

@@ -51,7 +51,7 @@ def install_step(job: Job, inputs: Inputs, lock: Lock) -> Step:
     project = digest([inputs.build_files(folder) for folder in lock.editables]) if lock.editables else ""
     settings = _assignments(
         environment=f"{Path(inputs.lock).stem}-{packages}",
-        lock=inputs.lock,
+        pins="\n".join(pin for pin in lock.pins if not pin.startswith("-e ")),
         index=inputs.index or "",
         version=version,
         pythons=pythons,

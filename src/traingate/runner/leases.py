@@ -35,7 +35,7 @@ class DevicePool:
     @contextlib.asynccontextmanager
     async def lease(self, job: Job, on_wait: Callable[[str], None] | None = None) -> AsyncIterator[Lease]:
         """Wait for the job's devices and hold them. `on_wait` is told why, if they are not free at once."""
-        inventory = inventory_for(job)
+        inventory = _inventory(job)
         count = _count(job, inventory)
         if inventory is None or not count:
             yield preview(job)
@@ -72,28 +72,25 @@ class DevicePool:
                         await self._freed.wait()
 
 
-def inventory_for(job: Job) -> Inventory | None:
-    """The devices that a local job chooses from. None where it needs none, or where they are virtual and uncounted."""
+def _inventory(job: Job) -> Inventory | None:
+    """The devices that a job chooses from; None where they are virtual and uncounted.
+
+    It is asked even for a job with no devices, which must not pass for an architecture that the machine lacks.
+    """
     given = job.target.devices if isinstance(job.target, LocalTarget) else None
-    if not _asked(job) or (job.arch == "cpu" and given is None):
-        return None
-    return discover(job.arch, given)
+    return None if job.arch == "cpu" and given is None else discover(job.arch, given)
 
 
 def preview(job: Job) -> Lease:
     """The lease that the job would get on an idle machine, with nothing locked. Raises as `lease` does."""
-    inventory = inventory_for(job)
+    inventory = _inventory(job)
     count = _count(job, inventory)
     devices = (inventory or counted("cpu", count)).devices
     return _lease(job, devices[:count], len(devices))
 
 
-def _asked(job: Job) -> int | str:
-    return job.devices or ("all" if job.copies == "per_device" else 0)
-
-
 def _count(job: Job, inventory: Inventory | None) -> int:
-    asked = _asked(job)
+    asked = job.devices or ("all" if job.copies == "per_device" else 0)
     if inventory is None:
         return asked if isinstance(asked, int) else 1
     present = len(inventory.devices)

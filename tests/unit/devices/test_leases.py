@@ -145,6 +145,11 @@ def test_more_devices_than_exist_is_an_error(tools):
         preview(job(3, "cpu", target=LocalTarget(devices=2)))
 
 
+def test_even_a_test_with_no_devices_cannot_run_on_an_architecture_that_is_absent(tools):
+    with pytest.raises(InfrastructureError, match="no cuda device: nvidia-smi is not on PATH"):
+        preview(job(0))
+
+
 def test_all_and_per_device_copies_take_every_visible_device(tools, monkeypatch):
     tools.nvidia(4)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,3")
@@ -154,7 +159,7 @@ def test_all_and_per_device_copies_take_every_visible_device(tools, monkeypatch)
 
 
 def test_a_test_with_no_devices_and_a_rehearsal_see_no_accelerator(tools):
-    tools.script("nvidia-smi", "exit 9")  # neither needs to ask it
+    tools.nvidia()
     assert preview(job(0)).job.env == {"CUDA_VISIBLE_DEVICES": ""}
     assert preview(job(2, "cpu")).job.env["CUDA_VISIBLE_DEVICES"] == ""
 
