@@ -109,9 +109,11 @@ class FileMatches:
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    # One series a metric: from its most precise source, with the same step from many ranks merged.
+    # One series a metric: from its most precise source, with the same step from many ranks merged. Steps are as
+    # printed, so they fall where a counter restarts.
     series: dict[str, Series] = field(default_factory=dict)
-    # Nothing merged or dropped: one series for each metric, source, rank, case and restart of the step counter.
+    # Nothing merged: one series for each metric, source, rank, case and restart of the step counter. Of a loss that
+    # wasn't taken for the training loss (a part, a mean, a redraw), only the points that aren't finite are here.
     curves: tuple[Series, ...] = ()
     cases: tuple[Case, ...] | None = None  # None where no JUnit file or report log was found
     cases_complete: bool = True  # False for a report that is cut off, or whose session was interrupted
@@ -123,6 +125,7 @@ class Evidence:
     last_observation_line: int = 0
     hint: str = ""  # where no metric was found: the closest lines, and the `metrics:` entry that would read them
     unreadable: tuple[str, ...] = ()  # a sentence for each source that was refused or is damaged
+    exit_code: int | None = None  # where the file itself records how its job ended, as milabench's do
 
     def metric(self, name: str) -> Series:
         """The merged series of that name; an empty one if it was never logged."""

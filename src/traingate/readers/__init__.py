@@ -1,1 +1,6 @@
-"""From bytes to evidence, incrementally. Knows nothing of thresholds."""
+"""Bytes to evidence, incrementally. Knows nothing of thresholds."""
+
+from traingate.readers.excerpts import excerpt
+from traingate.readers.reader import Reader, read_path
+
+__all__ = ["Reader", "excerpt", "read_path"]

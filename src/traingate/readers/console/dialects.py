@@ -1,0 +1,65 @@
+"""Where a framework's lines need more than the general grammar.
+
+Patterns here see shapes, in which every digit is 0. To add a dialect, add a row and a sample to
+tests/unit/readers/samples.py.
+"""
+
+import re
+from dataclasses import dataclass, field
+
+from traingate.readers.vocabulary import NEVER, PART, PLAIN
+
+TRUSTED = 100.0  # a trainer's own line beats whatever else the script prints
+
+
+@dataclass(frozen=True)
+class Dialect:
+    name: str
+    mark: str  # a regex that is found in its lines
+    weight: float = TRUSTED  # of its losses; NEVER keeps only those that aren't finite
+    names: dict[str, str] = field(default_factory=dict)  # its own names, in plain words
+    counters: str | None = None  # a regex with groups named step, epoch, place or total
+    ignore: str | None = None  # a regex for text that is in the way
+    style: str = ""  # how rows become points, where not one each: see `redraws`
+
+
+PLAIN_TEXT = Dialect("", "", PLAIN)
+
+DIALECTS = (
+    Dialect("closing summary", r"train_runtime|^wandb: |Averaged stats:", NEVER),
+    Dialect(
+        "settings",
+        r"Namespace\(|(?:Config|Arguments|Args)\(|\"PARAMETER\"|- PARAMETER |^\+{1,9} |^[E>] {3}",
+        NEVER,
+    ),
+    Dialect("Hugging Face Trainer", r"\{'loss': [^{}]{0,2000}'epoch': "),
+    Dialect("Megatron", r"iteration {1,12}0{1,12}/ {0,12}0{1,12} \|"),
+    Dialect("MaxText", r"completed step: 0"),
+    Dialect("fairseq", r"\| train_inner \||\]\[train_inner\]\["),
+    Dialect("nanoGPT's estimates", r"^step 0{1,12}: train loss [^ ]{1,20}[^,]{0,9}, val loss", 2 * PART),
+    Dialect("llm.c", r"^s:0{1,12} t[re]l:", names={"s": "step", "trl": "loss", "tel": "val loss"}),
+    Dialect(
+        "MLPerf",
+        r":::MLL",
+        names={"step": "batch", "samples_count": "batch"},  # its `step` may count samples or tokens
+        ignore=r'", "value"(?=: [^{])|"epoch_num": [0.]{1,20}',
+    ),
+    Dialect("DLLogger", r"\bDLLL? [{0]", counters=r" - \((?P<epoch>0{1,9}), (?P<place>0{1,12})[,)]"),
+    Dialect("Neuron", r"\bLOG .{0,40} - \(0", counters=r" - \((?P<epoch>0{1,9}), (?P<step>0{1,12})\)"),
+    Dialect("CLU", r"(?:^|\] |absl:)\[0{1,12}\] [\w/.-]{1,80}=", PLAIN, counters=r"\[(?P<step>0{1,12})\] "),
+    Dialect("mmengine", r"(?:Iter|Epoch)\(train\) ", ignore=r"\(train\)"),
+    Dialect(
+        "Keras",
+        r"^ {0,12}0{1,12}/(?:0{1,12}|Unknown) (?:\[[=>.]{3}|\xe2\x94\x81|- 0{1,9}s |0{1,9}s 0)"
+        r"|^ {0,2}(?:- )?0{1,9}s - ",
+        counters=r"^ {0,12}(?P<place>0{1,12})/(?P<total>0{1,12})?",
+        style="keras",
+    ),
+    Dialect("Lightning's rich bar", r"^Epoch 0{1,9}/-?0{1,9} {1,9}\xe2[\x94\x95]", PLAIN, style="bar"),
+)
+
+_MARKS = [(re.compile(dialect.mark, re.ASCII).search, dialect) for dialect in DIALECTS]
+
+
+def dialect_of(shape: str) -> Dialect:
+    return next((dialect for search, dialect in _MARKS if search(shape)), PLAIN_TEXT)

@@ -1,0 +1,175 @@
+"""Finds the numbers in a line's shape, and the name of each."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from traingate.readers import vocabulary
+from traingate.readers.vocabulary import COUNTERS, EVAL_WORDS, NEVER, PLACE, SECONDS, TOTAL, TRAIN_WORDS, Meaning
+
+_MINUS = "\xe2\x88\x92"  # shapes hold UTF-8 bytes, one a character
+_NUMBER = re.compile(
+    rf"""(?P<number>
+        (?:(?<![\w.])(?:[-+]|{_MINUS}))?
+        (?:
+            (?:(?<![\w.])|(?<=[Ss]tep)|(?<=[Ii]ter)|(?<=poch)|(?<=[Rr]ank)|(?<=[Ll]oss)(?=0\.0)|(?<=\.\.))
+            (?:0{{1,3}}(?:,000)++(?!0)(?:\.0++)?|0++,0++(?![.,]0)(?<!\(0,0)|0++(?:\.(?!\.)0*+)?|\.0++)
+            (?:[eE][-+]?0{{1,3}}(?!0))?
+          | (?<![\w./])(?:
+                (?i:nan|infinity|inf)(?![\w/]|-[a-z]|\.[a-z])
+              | (?:nan|NaN|inf)(?=[A-Z]|step|iter|epoch|loss|slurm|srun)  # glued to the next line
+            )
+          | (?<![\w.])\xe2\x88\x9e
+        )
+    )
+    (?P<unit>
+        \ ?[kKM]?\ ?[A-Za-z]{{0,12}}(?:/|\ per\ )(?:s|sec|second|step|it|iter|iteration|batch)\b(?:/[a-zA-Z]{{3,6}}\b)?
+            (?!\ ?[:=])
+      | \ ?(?:ms|us|\xc2\xb5s|s|secs?|seconds?|msec|mins?|minutes|h|hours)\b(?![:=/])
+      | [kK%](?![A-Za-z])
+    )?""",
+    re.ASCII | re.VERBOSE,
+)
+# Matched against the reversed text before a number, so that it is anchored: what stands between name and number.
+_WRAPPERS = ("tensor", "Tensor", "Array", "array", "DeviceArray", "tf.Tensor", "metatensor", "np.float00", "float00")
+_BACK_TO_NAME = re.compile(
+    r"""[ \t\["']*+(?:\((?:{wrappers})|\()?[ \t]*+
+        (?P<sign>>[-=]|[:=|]|\x9a\xbc\xef|(?:si|saw|fo|emaceb|semoceb)(?=\ )|-(?=\ )|\#)?[ \t"'\\\]]*+
+        (?P<name>(?:[\w/.@()-]|\ (?![ ]|-\ ))*+)""".format(
+        wrappers="|".join(re.escape(name[::-1]) for name in sorted(_WRAPPERS, key=len, reverse=True))
+    ),
+    re.ASCII | re.VERBOSE,
+)
+_FREE_WORD = re.compile(r"(?<![\w./-])(?<!after )[A-Za-z]++(?![\w/-]|\.\w)", re.ASCII)
+_CONDITION = re.compile(r"(?i)\b(?:if|when|whether|unless|until|assert)\b")
+_NAME_BEFORE_COUNTER = re.compile(r"(?i)(.*loss.*?) (?:at|after|for|on|in|@) ")
+# After a number, these show a file's name, a time of day, or arithmetic in quoted source code.
+_NOT_A_VALUE = re.compile(
+    r"\.?(?:ckpt|pth?|pkl|h0|hdf0|keras|safetensors|bin|weights)\b|\.0|[fge]\}|:00(?![0.])| \*{1,2} [\w(]"
+)
+_FARTHEST_NAME = 160
+
+
+class Field(NamedTuple):
+    meaning: Meaning
+    start: int
+    end: int
+    scale: float = 1.0
+    assigned: bool = False  # `name = value` set off by spaces, as settings and source code are
+
+
+class _Gap(NamedTuple):
+    """What the text between two numbers says."""
+
+    name: str
+    meaning: Meaning | None
+    evaluating: bool | None  # None where it doesn't say
+    assigned: bool
+    postponed: Meaning | None  # "loss at step 5: 2.3" names the number after the next
+
+
+def fields_of(shape: str, names: Mapping[str, str], *, evaluating: bool = False) -> Iterator[Field]:
+    position = 0
+    last: Field | None = None
+    postponed: Meaning | None = None
+    for match in _NUMBER.finditer(shape):
+        text = shape[max(position, match.start() - _FARTHEST_NAME) : match.start()]
+        position = match.end()
+        gap = _read_gap(text)
+        evaluating = evaluating if gap.evaluating is None else gap.evaluating
+        meaning = vocabulary.meaning_of(names[gap.name]) if gap.name in names else gap.meaning
+        if not gap.name and text != "/":
+            meaning = postponed or _unnamed(text, match, last)
+        elif text == "/":
+            meaning = Meaning(TOTAL, TOTAL) if last and last.meaning.metric == PLACE else None
+        postponed = gap.postponed or (postponed if text == "/" else None)
+        last = _field(meaning, match, gap, evaluating=evaluating)
+        if last:
+            yield last
+
+
+@lru_cache(maxsize=4096)
+def _read_gap(text: str) -> _Gap:
+    match = _BACK_TO_NAME.match(text[::-1])
+    assert match  # every part of it is optional
+    before, name = text[: len(text) - match.end()], match["name"][::-1].strip()
+    if name.count("(") > name.count(")"):
+        outside, _, name = name.rpartition("(")
+        before += outside
+    is_option = name.rpartition(" ")[2].startswith("--")
+    is_remark = match["sign"] not in {":", "="} and (_CONDITION.search(name) or name.endswith("."))
+    meaning = None if is_option or is_remark else vocabulary.meaning_of(name)
+    if meaning is None and not (is_option or is_remark) and " " in name:
+        meaning = _last_word_alone(name)
+    counts = meaning is not None and meaning.metric in COUNTERS
+    postponed = None
+    if (early := _NAME_BEFORE_COUNTER.match(name)) and (counter := vocabulary.meaning_of(name[early.end() :])):
+        meaning, counts, postponed = counter, True, vocabulary.meaning_of(early[1])
+    free = [word.lower() for word in _FREE_WORD.findall(f"{before} {name}" if counts or " " not in name else before)]
+    phases = [word in EVAL_WORDS for word in free if word in EVAL_WORDS or word in TRAIN_WORDS]
+    if counts and vocabulary.is_evaluation(name.rpartition(" ")[2]):
+        phases.append(True)
+    assigned = match["sign"] == "=" and text.endswith(" ") and before.endswith(" ") and not before.strip()
+    return _Gap(name, meaning, phases[-1] if phases else None, assigned, postponed)
+
+
+def _last_word_alone(name: str) -> Meaning | None:
+    """A name such as `step_time` stands by itself, whatever words came before it."""
+    word = name.rpartition(" ")[2]
+    return vocabulary.meaning_of(word) if "_" in word else None
+
+
+def _unnamed(text: str, match: re.Match[str], last: Field | None) -> Meaning | None:
+    is_whole = not match["number"].strip("0")
+    if is_whole and match.string.startswith(("/0", "/ "), match.end()):
+        return Meaning(PLACE, PLACE)
+    if last and last.meaning.metric == "loss" and text.strip() == "(" and "0" not in match["number"]:
+        return last.meaning._replace(label="running mean", weight=NEVER)
+    if text.strip() == "|" and (match["unit"] or "").strip() == "ms":
+        return Meaning("step_time", "time", vocabulary.MEAN, vague=True)
+    return None
+
+
+def _field(meaning: Meaning | None, match: re.Match[str], gap: _Gap, *, evaluating: bool) -> Field | None:
+    unit = (match["unit"] or "").strip().replace("\xc2\xb5", "u")
+    by_unit, scale = _read_unit(unit)
+    if by_unit and (meaning is None or meaning.metric != by_unit.metric or meaning.vague):
+        # In "loss 2.1 ms/batch 673" the unit is the next number's name, and a loss is never given up for one.
+        meaning = meaning if meaning and meaning.metric in {"loss", "eval_loss"} else by_unit
+    if meaning is None or not _fits(meaning, match, unit):
+        return None
+    if evaluating and meaning.metric not in COUNTERS and not TRAIN_WORDS.intersection(vocabulary.words_of(gap.name)):
+        metric = "eval_loss" if meaning.metric in {"loss", "eval_loss"} else vocabulary.EVALUATION
+        meaning = meaning._replace(metric=metric)
+    if meaning.metric == "step_time":
+        scale = scale or meaning.scale
+    elif meaning.metric not in {"throughput", vocabulary.STEP} or unit[:1] not in {"k", "K", "M"}:
+        scale = None
+    return Field(meaning, *match.span("number"), scale or 1.0, gap.assigned)
+
+
+def _fits(meaning: Meaning, match: re.Match[str], unit: str) -> bool:
+    number, shape = match["number"], match.string
+    if meaning.metric in COUNTERS:
+        return number[-1] in "0." and (number[0] == "0" or meaning.metric == vocabulary.RANK) and unit not in SECONDS
+    if "0" not in number:
+        return meaning.metric not in {"step_time", "throughput"} and not _NOT_A_VALUE.match(shape, match.end("number"))
+    if unit == "%":
+        return meaning.metric == vocabulary.EVALUATION
+    is_fraction = shape.startswith("/", match.end()) and (meaning.vague or not number.strip("0"))
+    return not is_fraction and not _NOT_A_VALUE.match(shape, match.end("number"))
+
+
+@lru_cache(maxsize=256)
+def _read_unit(unit: str) -> tuple[Meaning | None, float | None]:
+    """The metric that a unit implies, and its factor."""
+    if unit in SECONDS:
+        return None, SECONDS[unit]
+    if unit in {"min", "mins", "minutes", "h", "hours"}:
+        return None, 3600.0 if unit[0] == "h" else 60.0
+    factor = {"k": 1e3, "K": 1e3, "M": 1e6}.get(unit[:1])
+    meaning = vocabulary.meaning_of("items/s" if unit == "/s" else unit[1:] if factor else unit) if unit else None
+    if meaning and meaning.metric == "step_time":
+        return meaning, meaning.scale
+    return (meaning if meaning and meaning.metric == "throughput" else None), factor

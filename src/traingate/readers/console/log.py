@@ -1,0 +1,246 @@
+"""Reads one log, a block of lines at a time."""
+
+import re
+from collections import deque
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from traingate.model.evidence import Hit, Wanted
+from traingate.readers.console.activity import Activity
+from traingate.readers.console.grammar import Kind, Row, rows_of
+from traingate.readers.console.hints import NearMisses
+from traingate.readers.console.numbers import number, numbers
+from traingate.readers.console.prefixes import Prefix, prefix_of, rank_of
+from traingate.readers.console.search import Query, Search, bounded, may_match, shape_of
+from traingate.readers.stream import MIB, Decoder, Lines
+from traingate.readers.tracks import LINE, ORDER, Table, Track
+from traingate.readers.vocabulary import STEP
+
+TAIL_LINES = 60
+_FEWEST_FOR_BULK = 100  # below this many lines, NumPy's overhead is more than it saves
+_REMEMBERED_BYTES = 8 * MIB
+_OWN_PREFIX = re.compile(rb"\[rank \d{1,7}\] ")
+
+
+class Layout(NamedTuple):
+    """All that is known of the lines of one shape."""
+
+    shape: str
+    prefix: Prefix
+    rows: list[Row]
+    queries: tuple[Query, ...]
+
+
+class _Block(NamedTuple):
+    """Lines and redraws, with where each starts and its number in the log."""
+
+    data: bytes
+    starts: NDArray[np.intp]
+    lines: NDArray[np.intp]
+
+
+class LogReader:
+    def __init__(self, wanted: Wanted, lines_before: int = 0) -> None:
+        self.search = Search(wanted)
+        self.near_misses = NearMisses()
+        self.tail: deque[Hit] = deque(maxlen=TAIL_LINES)
+        self.version = 0  # grows whenever something was read
+        self._decoder, self._lines = Decoder(), Lines()
+        self._waiting: list[bytes] = []
+        self._waiting_size = 0
+        self._ended_lines = lines_before
+        self._line_is_open = False
+        self._open_prefix = b""
+        self._pieces = 0
+        self._tables: dict[Kind, Table] = {}
+        self._activity = Activity()
+        self._forget_shapes()
+
+    def feed(self, data: bytes) -> None:
+        """Bytes wait until there are many or somebody asks, since many are much cheaper to read at once."""
+        for start in range(0, len(data), MIB):
+            self._waiting.append(data[start : start + MIB])
+            self._waiting_size += len(self._waiting[-1])
+            if self._waiting_size >= MIB // 2:
+                self.catch_up()
+
+    def catch_up(self, *, final: bool = False) -> None:
+        if not self._waiting and not final:
+            return
+        data = self._decoder.decode(b"".join(self._waiting), final=final)
+        self._waiting, self._waiting_size = [], 0
+        if block := self._lines.take(data, final=final):
+            self._read(self._with_ranks_repeated(block))
+            self.version += 1
+
+    @property
+    def line_count(self) -> int:
+        return self._ended_lines + self._line_is_open
+
+    @property
+    def activity(self) -> int:
+        self.catch_up()
+        return self._activity.count(self._all_tables(), self.version)
+
+    def tracks(self) -> list[Track]:
+        return [track for table in self._all_tables() for track in table.tracks()]
+
+    def _all_tables(self) -> list[Table]:
+        return [*self._tables.values(), *self.search.tables.values()]
+
+    def _forget_shapes(self) -> None:
+        self._ids: dict[str, int] = {}  # 0 for a shape with nothing in it
+        self._layouts = [Layout("", Prefix(), [], ())]
+        self._remembered = 0
+
+    def _with_ranks_repeated(self, block: bytes) -> bytes:
+        """A rank's mark starts the line, and holds for each redraw of it."""
+        if not self._open_prefix and (b"\r" not in block or b"[rank " not in block):
+            return block
+        lines = block.split(b"\n")
+        prefix = self._open_prefix
+        for index, line in enumerate(lines):
+            prefix = b"" if index else prefix
+            pieces = line.split(b"\r")
+            for at, piece in enumerate(pieces):
+                if own := _OWN_PREFIX.match(piece):
+                    prefix = own[0]
+                elif piece:
+                    pieces[at] = prefix + piece
+            lines[index] = b"\r".join(pieces)
+        self._open_prefix = prefix
+        return b"\n".join(lines)
+
+    def _read(self, data: bytes) -> None:
+        shapes = shape_of(data).split("\n")
+        shapes.pop()
+        first = self._ended_lines + 1
+        if len(shapes) < _FEWEST_FOR_BULK:
+            starts = np.array([0, *accumulate(len(shape) + 1 for shape in shapes)])
+        else:
+            raw = np.frombuffer(data, np.uint8)
+            starts = np.append(0, np.flatnonzero((raw == 10) | (raw == 13) if b"\r" in data else raw == 10) + 1)
+        if b"\r" in data:
+            lines = np.append(0, np.cumsum(np.frombuffer(data, np.uint8)[starts[1:] - 1] == 10)) + first
+        else:
+            lines = np.arange(first, first + len(starts))
+        block = _Block(data, starts, lines)
+        ids = self._identify(shapes, block)
+        if len(shapes) < _FEWEST_FOR_BULK:
+            self._read_one_by_one(block, ids)
+        else:
+            self._read_in_bulk(block, ids)
+        self._keep_tail(block, shapes)
+        self._ended_lines = int(lines[-1]) - 1
+        self._line_is_open = not data.endswith(b"\n")
+        self._pieces += len(shapes)
+
+    def _identify(self, shapes: list[str], block: _Block) -> NDArray[np.intp]:
+        if self._remembered > _REMEMBERED_BYTES:
+            self._forget_shapes()
+        try:
+            return np.fromiter(map(self._ids.__getitem__, shapes), np.intp, len(shapes))
+        except KeyError:
+            self._learn(shapes, block)
+            return np.fromiter(map(self._ids.__getitem__, shapes), np.intp, len(shapes))
+
+    def _learn(self, shapes: list[str], block: _Block) -> None:
+        new: dict[str, int] = {}
+        for index, shape in enumerate(shapes):
+            if shape not in self._ids:
+                new.setdefault(shape, index)
+        queries = self.search.queries_for(list(new))
+        for shape, index in new.items():
+            prefix = prefix_of(shape)
+            body = shape[prefix.end :]
+            layout = Layout(shape, prefix, rows_of(shape, prefix), may_match(body, queries) if body else ())
+            self._ids[shape] = len(self._layouts) if layout.rows or layout.queries else 0
+            self._remembered += len(shape) + 100 + 1500 * len(layout.rows)
+            if self._ids[shape]:
+                self._layouts.append(layout)
+            if not any(row.kind.families[0].metric == "loss" for row in layout.rows):
+                start = int(block.starts[index]) + prefix.end
+                self.near_misses.consider(body, block.data[start : start + len(body)], int(block.lines[index]))
+
+    def _table(self, kind: Kind) -> Table:
+        if kind not in self._tables:
+            places = (LINE, ORDER) if kind.families[0].style else (LINE,)
+            self._tables[kind] = Table(kind.families, kind.counters + places)
+        return self._tables[kind]
+
+    def _read_one_by_one(self, block: _Block, ids: NDArray[np.intp]) -> None:
+        for index, which in enumerate(ids.tolist()):
+            if not which:
+                continue
+            layout = self._layouts[which]
+            text, line = block.data[block.starts[index] : block.starts[index + 1] - 1], int(block.lines[index])
+            for kind, slots in layout.rows:
+                row = [number(text[start:end], form) * scale for start, end, scale, form in slots]
+                self._table(kind).add(*row, line, *([self._pieces + index] if kind.families[0].style else []))
+            if layout.queries:
+                self._look(layout, text, line)
+
+    def _read_in_bulk(self, block: _Block, ids: NDArray[np.intp]) -> None:
+        order = np.argsort(ids, kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(ids[order])) + 1)
+        by_kind: dict[Kind, list[tuple[str, Row, NDArray[np.intp]]]] = {}
+        searched = []
+        for indexes in groups:
+            layout = self._layouts[ids[indexes[0]]]
+            for row in layout.rows:
+                by_kind.setdefault(row.kind, []).append((layout.shape, row, indexes))
+            if layout.queries:
+                searched.append(indexes)
+        for kind, entries in by_kind.items():
+            self._extend(self._table(kind), block, entries)
+        if searched:
+            at = np.sort(np.concatenate(searched))
+            columns = (ids[at], block.starts[at], block.starts[at + 1], block.lines[at])
+            for which, start, end, line in zip(*(column.tolist() for column in columns), strict=True):
+                self._look(self._layouts[which], block.data[start : end - 1], line)
+
+    def _extend(self, table: Table, block: _Block, entries: list[tuple[str, Row, NDArray[np.intp]]]) -> None:
+        indexes = np.concatenate([each for _, _, each in entries])
+        entry = np.repeat(np.arange(len(entries)), [len(each) for _, _, each in entries])
+        if len(entries) > 1:
+            order = np.argsort(indexes, kind="stable")
+            indexes, entry = indexes[order], entry[order]
+        raw, line_starts = np.frombuffer(block.data, np.uint8), block.starts[indexes]
+        for at, column in enumerate(table.columns[: len(entries[0][1].slots)]):
+            slots = [(shape, row.slots[at]) for shape, row, _ in entries]
+            starts = line_starts + np.array([slot.start for _, slot in slots])[entry]
+            forms: dict[tuple[str, str, float], int] = {}
+            keys = [(shape[slot.start : slot.end], slot.form, slot.scale) for shape, slot in slots]
+            form_of = np.array([forms.setdefault(key, len(forms)) for key in keys])[entry]
+            values = np.empty(len(indexes))
+            for (shape, form, scale), which in forms.items():
+                rows = slice(None) if len(forms) == 1 else form_of == which
+                with np.errstate(over="ignore"):
+                    values[rows] = numbers(raw, starts[rows], shape, form) * scale
+            column.extend(values)
+        table.counters[LINE].extend(block.lines[indexes])
+        if ORDER in table.counters:
+            table.counters[ORDER].extend(indexes + self._pieces)
+
+    def _look(self, layout: Layout, text: bytes, line: int) -> None:
+        step = None
+        for kind, slots in layout.rows[:1]:
+            if STEP in kind.counters:
+                start, end, scale, form = slots[len(kind.families) + kind.counters.index(STEP)]
+                step = number(text[start:end], form) * scale
+        body = text[layout.prefix.end :].decode(errors="replace")
+        self.search.look(layout.queries, body, line, rank_of(text, layout.prefix), step)
+
+    def _keep_tail(self, block: _Block, shapes: list[str]) -> None:
+        last: list[Hit] = []
+        for index in range(len(shapes) - 1, -1, -1):
+            if len(last) == TAIL_LINES:
+                break
+            if shapes[index] and shapes[index][(prefix := prefix_of(shapes[index])).end :].strip():
+                text = block.data[block.starts[index] : block.starts[index + 1] - 1]
+                body = bounded(text[prefix.end : prefix.end + 2000].decode(errors="replace"))
+                last.append(Hit(int(block.lines[index]), body, rank_of(text, prefix)))
+        self.tail.extend(reversed(last))

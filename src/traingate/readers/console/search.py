@@ -1,0 +1,125 @@
+"""Looks for what the judge and the user asked for: patterns, and metrics of the user's own."""
+
+import re
+from collections import deque
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from traingate.model.evidence import NO_STEP, Hit, Hits, Wanted
+from traingate.readers.console.numbers import number
+from traingate.readers.tracks import LINE, Family, Table
+from traingate.readers.vocabulary import PLAIN, RANK, STEP
+
+ZEROS = bytes.maketrans(b"123456789\r", b"000000000\n")
+LONGEST_TEXT = 500
+_KEPT_AT_EACH_END = 300
+
+_REPEAT_COUNT = re.compile(r"(?<!\\)\{\d*,?\d*\}")
+_TELLS_DIGITS_APART = re.compile(r"\d|\\[xuUN]|\(\?P=|\[[^\]]*[!-/]-")
+_A_NUMBER = re.compile(r"(?i)[-+]?(?:(?:\d+(?:,\d+)*\.?\d*|\.\d+)(?:e[-+]?\d+)?|\b(?:nan|inf(?:inity)?)\b)", re.ASCII)
+_EXPONENT = re.compile(r"[eE][-+]?[0-9]+")
+
+
+class Query(NamedTuple):
+    key: str
+    regex: str
+    is_metric: bool
+
+
+def shape_of(text: bytes) -> str:
+    return text.translate(ZEROS).decode("latin-1")
+
+
+def bounded(text: str, around: int = 0) -> str:
+    """At most LONGEST_TEXT characters, among them those at `around`."""
+    start = 0 if around < LONGEST_TEXT // 2 or len(text) <= LONGEST_TEXT else around - LONGEST_TEXT // 4
+    return text[start : start + LONGEST_TEXT].rstrip()
+
+
+@lru_cache(maxsize=1024)
+def _compiled(regex: str) -> tuple[re.Pattern[str], bool]:
+    """The regex, and whether it matches a line only if it matches the line's shape."""
+    return re.compile(regex), not _TELLS_DIGITS_APART.search(_REPEAT_COUNT.sub("", regex))
+
+
+@lru_cache(maxsize=2048)
+def _keyword_shapes(keywords: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(shape_of(word.encode(errors="replace")) for word in keywords)
+
+
+class Found:
+    """The first and the last hits of one pattern."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._first: list[Hit] = []
+        self._last: deque[Hit] = deque(maxlen=_KEPT_AT_EACH_END)
+
+    def add(self, hit: Hit) -> None:
+        self.count += 1
+        (self._first if len(self._first) < _KEPT_AT_EACH_END else self._last).append(hit)
+
+    def hits(self) -> Hits:
+        return Hits(self.count, (*self._first, *self._last))
+
+
+class Search:
+    def __init__(self, wanted: Wanted) -> None:
+        self._wanted = wanted
+        self.found: dict[str, Found] = {}
+        self.tables: dict[tuple[str, bool], Table] = {}
+
+    def queries_for(self, shapes: list[str]) -> list[tuple[Query, tuple[str, ...]]]:
+        """The queries that some of these shapes may answer, each with those of its keywords that occur."""
+        text = "\n".join(shapes)
+        queries: list[tuple[Query, tuple[str, ...]]] = []
+        for pattern in self._wanted.patterns:
+            present = tuple(filter(text.__contains__, _keyword_shapes(pattern.keywords)))
+            if present or not pattern.keywords:
+                queries.append((Query(pattern.key, pattern.regex, False), present))
+        own = self._wanted.metrics.items()
+        return queries + [(Query(name, metric.pattern, True), ()) for name, metric in own if metric.pattern]
+
+    def look(self, queries: Iterable[Query], text: str, line: int, rank: int | None, step: float | None) -> None:
+        for query in queries:
+            regex = _compiled(query.regex)[0]
+            if query.is_metric:
+                for each in regex.finditer(text):
+                    self._add_point(query.key, each, line, rank, step)
+            elif match := regex.search(text):
+                if query.key not in self.found:
+                    self.found[query.key] = Found()
+                self.found[query.key].add(Hit(line, bounded(text, match.start()), rank))
+
+    def _add_point(self, name: str, match: re.Match[str], line: int, rank: int | None, step: float | None) -> None:
+        groups = match.re.groupindex
+        unnamed = (index for index in range(1, match.re.groups + 1) if index != groups.get(STEP) and match[index])
+        value = _number_in(match, groups.get("value") or next(unnamed, 0), "decimal")
+        if STEP in groups:
+            step = _number_in(match, groups[STEP], "count")
+        if value is None:
+            return
+        key = name, step is not None
+        if key not in self.tables:
+            self.tables[key] = Table((Family(name, name, PLAIN, own=True),), (RANK, LINE, STEP)[: 2 + key[1]])
+        self.tables[key].add(value, NO_STEP if rank is None else rank, line, *([] if step is None else [step]))
+
+
+def may_match(shape: str, queries: list[tuple[Query, tuple[str, ...]]]) -> tuple[Query, ...]:
+    """The queries that lines of this shape must be tried with."""
+    likely = [query for query, keywords in queries if not keywords or any(map(shape.__contains__, keywords))]
+    if not likely:
+        return ()
+    text = shape.encode("latin-1").decode(errors="replace")
+    tests = ((query, *_compiled(query.regex)) for query in likely)
+    return tuple(query for query, regex, by_shape in tests if not by_shape or regex.search(text))
+
+
+def _number_in(match: re.Match[str], group: int, form: str) -> float | None:
+    if match[group] is None:
+        return None
+    # A pattern such as ([\d.]+) stops short of the exponent, and would read 4.7e-01 as 4.7.
+    exponent = _EXPONENT.match(match.string, match.end(group))
+    found = _A_NUMBER.findall(match[group] + (exponent[0] if exponent else ""))
+    return number(found[0 if group else -1].encode(), form) if found else None
