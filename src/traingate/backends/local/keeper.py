@@ -29,11 +29,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 def serve() -> None:
     requests = socket.socket(fileno=0)
     libc = ctypes.CDLL(None)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while True:
-        _, descriptors, _, _ = socket.recv_fds(requests, 1, MOST_DESCRIPTORS)
-        if not descriptors:
-            return
+    while descriptors := socket.recv_fds(requests, 1, MOST_DESCRIPTORS)[1]:
+        _reap(os.WNOHANG)
         if os.fork() == 0:
             try:
                 if sys.platform == "linux":
@@ -43,6 +40,13 @@ def serve() -> None:
                 os._exit(0)
         for descriptor in descriptors:
             os.close(descriptor)
+    _reap(0)  # so that when this process has ended, every job has
+
+
+def _reap(flags: int) -> None:
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, flags)[0]:
+            pass
 
 
 def _out_of_the_way(descriptor: int) -> int:
