@@ -24,7 +24,9 @@ def stretches_of(evidence: Evidence, name: str) -> list[list[Series]]:
     """For each source, rank and case: its curves in order, one for each restart of the step counter."""
     groups: dict[tuple[str, int | None, str | None], list[Series]] = defaultdict(list)
     for curve in curves_of(evidence, name):
-        groups[curve.source, curve.rank, curve.case].append(curve)
+        # Of a loss's parts and means, the readers keep only the NaNs. Those are for `finite`, and are no curve.
+        if name != "loss" or np.isfinite(curve.values[0]) or np.isfinite(curve.values).any():
+            groups[curve.source, curve.rank, curve.case].append(curve)
     return list(groups.values())
 
 

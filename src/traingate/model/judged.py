@@ -52,23 +52,31 @@ class Judged:
 
 def _summary(series: Series, warmup: int) -> MetricSummary:
     is_finite = np.isfinite(series.values)
-    finite = series.values[is_finite]
-    median = _median(finite)
+    finite = int(np.count_nonzero(is_finite))
+    median = finite_median(series.values)
     return MetricSummary(
         count=len(series),
         first=_point(series, 0),
         last=_point(series, -1),
         median=median,
-        nonfinite=len(series) - len(finite),
+        nonfinite=len(series) - finite,
         source=series.source,
-        steady_median=_median(series.values[warmup:][is_finite[warmup:]]) if warmup else median,
-        peak=float(finite.max()) if len(finite) else None,
+        steady_median=finite_median(series.values[warmup:]) if warmup else median,
+        peak=float(series.values.max(where=is_finite, initial=-math.inf)) if finite else None,
     )
 
 
-def _median(values: Floats) -> float | None:
-    # Halved first, so that the mean of two middle values near the largest float stays finite.
-    return float(np.median(values / 2, overwrite_input=True)) * 2 if len(values) else None
+def finite_median(values: Floats) -> float | None:
+    """The median of the values that are finite, with one copy of them in memory."""
+    finite = values[np.isfinite(values)]
+    if not len(finite):
+        return None
+    middle = len(finite) // 2
+    finite.partition(middle)
+    if len(finite) % 2:
+        return float(finite[middle])
+    # Halved first, so that the mean of two values near the largest float stays finite.
+    return float(finite[:middle].max()) / 2 + float(finite[middle]) / 2
 
 
 def _point(series: Series, index: int) -> tuple[int | None, Number]:

@@ -9,6 +9,7 @@ from traingate.judge.curves import counted, failure, moment, not_logged, trainin
 from traingate.model.checks import Bounds, Checks
 from traingate.model.evidence import Evidence, Floats, Series
 from traingate.model.job import Job
+from traingate.model.judged import finite_median
 from traingate.model.verdict import CheckStatus, Finding
 
 _BUILT_IN = ("loss", "grad_norm", "lr", "step_time", "throughput", "device_load", "device_memory")
@@ -66,9 +67,8 @@ def _median(series: Series, bounds: Bounds, warmup: int) -> Finding:
 
 def _middle(values: Floats) -> float:
     """The median of the finite values; NaN where most are not."""
-    finite = values[np.isfinite(values)]
-    finite /= 2  # so that the mean of two middle values near the largest float stays finite
-    return float(np.median(finite, overwrite_input=True)) * 2 if 2 * len(finite) >= len(values) else math.nan
+    median = finite_median(values)
+    return math.nan if median is None or 2 * np.count_nonzero(np.isfinite(values)) < len(values) else median
 
 
 def _between(series: Series, fact: str, value: float, low: float | None, high: float | None) -> Finding:

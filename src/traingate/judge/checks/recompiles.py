@@ -13,7 +13,7 @@ from traingate.model.verdict import CheckStatus, Finding
 
 
 def _pattern(name: str, regex: str, *keywords: str) -> Pattern:
-    return Pattern(f"compile:{name}", regex, keywords, in_metric_lines=False)
+    return Pattern(f"compile:{name}", regex, keywords)
 
 
 # One line for each compilation. `function` is its name, where the framework gives one.

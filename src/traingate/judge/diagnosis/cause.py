@@ -5,7 +5,17 @@ from collections.abc import Sequence
 
 from traingate.judge.checks.steps import pacing_series
 from traingate.judge.diagnosis.advice import named
-from traingate.judge.diagnosis.clues import CHAINED, FINISHED, TRACEBACK, Clue, clues_of, hits_of, signature_of
+from traingate.judge.diagnosis.clues import (
+    CHAINED,
+    FINISHED,
+    TRACEBACK,
+    Clue,
+    by_words,
+    clues_of,
+    hits_of,
+    is_aside,
+    signature_of,
+)
 from traingate.judge.diagnosis.signatures import Tier
 from traingate.model.causes import Cause, Fault
 from traingate.model.evidence import Case, Evidence, Hit
@@ -22,6 +32,7 @@ _BY_EXIT_CODE = {
 _STEPS_IN_FLIGHT = 2  # that other ranks may still log after one has crashed
 _MESSAGE_LINES = 3  # after an exception, beyond which the process has evidently gone on
 _LAST_LINES = 100
+_LAST_WORDS = 15  # lines
 _NOT_FATAL = (Tier.HINT, Tier.NOISE)
 _FRACTION = r"(?i)(step|iter(?:ation)?|epoch)?[\s:=\[(]{0,12}(?<![\d.])(\d{1,12}) {0,8}(?:/|of) {0,8}(\d{1,12})\b"
 
@@ -38,6 +49,8 @@ def diagnose(evidence: Evidence, outcome: Outcome) -> Diagnosis:
         root = earlier[-1] if earlier else root
     if root and root.tier > Tier.HINT and None not in (rank, root.hit.rank) and root.hit.rank != rank:
         root = None  # a peer's echo of the rank that failed first, and silently
+    if (root is None or root.tier > Tier.ECHO) and (said := _by_last_words(evidence, outcome)):
+        return said
     by_code = _BY_EXIT_CODE.get(128 - code if code and code < 0 else code or 0)
     if root and (root.tier <= Tier.AFTERMATH if by_code is not Cause.SEGFAULT else root.tier <= Tier.ERROR):
         return _named(root, clues)
@@ -93,15 +106,14 @@ def ends_in_crash(evidence: Evidence) -> Diagnosis | None:
 
 def diagnose_cases(broken: Sequence[Case], from_log: Diagnosis | None) -> Diagnosis:
     """The infrastructure is at fault only if it explains every failed case."""
-    found = [(signature_of(case.message[:2000]), case) for case in broken[:200]]
-    causes = [(signature.cause if signature else Cause.CODE, signature, case) for signature, case in found]
-    cause, signature, case = next((row for row in causes if row[0].fault is Fault.CODE), causes[0])
-    if cause is Cause.UNKNOWN:
-        cause = Cause.CODE
+    found = ((signature_of(case.message[:2000]), case) for case in broken)
+    own = next((pair for pair in found if pair[0].cause.fault is Fault.CODE), None)
+    signature, case = own or (signature_of(broken[0].message[:2000]), broken[0])
+    cause = Cause.CODE if signature.cause is Cause.UNKNOWN else signature.cause
     if from_log and from_log.cause is cause:
         return from_log
     first_line = case.message.strip().partition("\n")[0][:400]
-    return named(cause, first_line or case.name, permanent=bool(signature and signature.permanent))
+    return named(cause, first_line or case.name, permanent=signature.permanent)
 
 
 def _until_stop(clues: list[Clue], outcome: Outcome) -> list[Clue]:
@@ -210,6 +222,15 @@ def _named(root: Clue, clues: Sequence[Clue]) -> Diagnosis:
     cause = root.signature.cause
     permanent = any(clue.signature.permanent and clue.signature.cause is cause for clue in (root, *clues))
     return named(cause, root.hit.text.strip()[:1000], line=root.hit.line, rank=root.hit.rank, permanent=permanent)
+
+
+def _by_last_words(evidence: Evidence, outcome: Outcome) -> Diagnosis | None:
+    end = outcome.stop_line or evidence.line_count
+    for hit in evidence.tail:
+        recent = max(evidence.last_observation_line, end - _LAST_WORDS) < hit.line <= end
+        if recent and not is_aside(hit.text) and (cause := by_words(hit.text)):
+            return named(cause, hit.text.strip(), line=hit.line, rank=hit.rank)
+    return None
 
 
 def _from_the_end(cause: Cause, evidence: Evidence, rank: int | None, code: int | None) -> Diagnosis:

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cache
 
-from traingate.judge.diagnosis.signatures import SIGNATURES, Signature, Tier
+from traingate.judge.diagnosis.signatures import BY_WORDS, SIGNATURES, Signature, Tier
 from traingate.model.causes import Cause
 from traingate.model.evidence import Evidence, Hit, Hits, Pattern
 
@@ -16,7 +16,7 @@ _COMMON_WORDS = ("rror", "ailed", "emory", "illed", "not ", "nable to", "imeout"
 
 
 def _marker(name: str, regex: str, *keywords: str) -> Pattern:
-    return Pattern(f"marker:{name}", regex, keywords, in_metric_lines=False)
+    return Pattern(f"marker:{name}", regex, keywords)
 
 
 TRACEBACK = _marker("traceback", r"(?<!Original )Traceback \(most recent call last\)", "Traceback (")
@@ -37,7 +37,6 @@ _EXCEPTION = Pattern(
     "signature:exception",
     rf"(?<![\w.'\"(`=/])(?:[\w.]{{1,160}}(?:{'|'.join(_EXCEPTION_ENDINGS)})|Exception|StopIteration)(?::\s|:?$)",
     _EXCEPTION_ENDINGS,
-    in_metric_lines=False,
 )
 _EXCEPTION_SIGNATURE = Signature(Cause.CODE, Tier.ERROR, "", survivable=True)
 _TRACEBACK_SIGNATURE = Signature(Cause.CODE, Tier.TRACEBACK, "")
@@ -46,7 +45,9 @@ _TRACEBACK_SIGNATURE = Signature(Cause.CODE, Tier.TRACEBACK, "")
 _HARMLESS = (
     r"^\s+(?:raise|assert|if|elif|except|return|class|def|File|#)[ (]|^>\s|NCCL INFO|this is not a failure"
     r"|Unable to register cu|pytest\.raises|xla_bridge.{0,40}Unable to initialize backend| (?:PASSED|SKIPPED|XFAIL)\b"
+    r"|OOMKilled\W{1,4}false|^\++ |^#SBATCH"
 )
+_MISTAKES = r"\b(?:Key|Name|Type|Attribute|Index|Syntax|UnboundLocal)Error"
 _WARNING = (
     r"Warning[:\]]|WARNING|\bWARN\b(?<!NCCL WARN)|\bwarning:|(?:^|[\[ :])W(?:\d{3,4}| \S+:\d+\])|\bINFO\b|\bDEBUG\b"
     r"|(?:^|[\[ :])I(?:\d{4}| \S+:\d+\])|[Rr]etrying|[Ww]ill retry|[Ss]kipping|[Ff]alling back"
@@ -67,7 +68,7 @@ def _pattern(index: int, signature: Signature) -> Pattern:
         pieces = _WILDCARD.split(phrase)
         regexes.append("".join(_WILDCARDS.get(piece) or re.escape(piece) for piece in pieces))
         keywords.append(next((word for word in _COMMON_WORDS if word in phrase), None) or max(pieces, key=len))
-    return Pattern(f"signature:{index}", "|".join(regexes), tuple(dict.fromkeys(keywords)), in_metric_lines=False)
+    return Pattern(f"signature:{index}", "|".join(regexes), tuple(dict.fromkeys(keywords)))
 
 
 @cache
@@ -94,16 +95,32 @@ def clues_of(evidence: Evidence) -> list[Clue]:
     for pattern, signature in _table():
         for hit in hits_of(pattern, evidence):
             if hit.line not in by_line and not re.search(_HARMLESS, hit.text):
-                by_line[hit.line] = Clue(signature, _tier(signature, hit.text), hit)
+                meaning = _refined(signature, hit.text)
+                by_line[hit.line] = Clue(meaning, _tier(meaning, hit.text), hit)
     clues = [by_line[line] for line in sorted(by_line)]
     ignored = _ignored_lines(clues, evidence)
     return [clue for clue in clues if clue.hit.line not in ignored]
 
 
-def signature_of(text: str) -> Signature | None:
+def signature_of(text: str) -> Signature:
     """The most telling signature in a text that is not part of the log."""
     found = (signature for pattern, signature in _table() if re.search(pattern.regex, text, re.MULTILINE))
-    return next(found, None)
+    return _refined(next(found, _EXCEPTION_SIGNATURE), text)
+
+
+def is_aside(text: str) -> bool:
+    """Whether a line is source code or a warning, which name troubles that the job may not have."""
+    return bool(re.search(_HARMLESS, text) or re.search(_WARNING, text))
+
+
+def by_words(text: str) -> Cause | None:
+    return next((cause for cause, regex in BY_WORDS if re.search(regex, text, re.IGNORECASE)), None)
+
+
+def _refined(signature: Signature, text: str) -> Signature:
+    """An exception that no signature knows may still say what happened. Python's own mistakes only quote such words."""
+    cause = by_words(text) if signature is _EXCEPTION_SIGNATURE and not re.search(_MISTAKES, text) else None
+    return Signature(cause, Tier.ERROR, "", survivable=True) if cause else signature
 
 
 def _tier(signature: Signature, text: str) -> Tier:

@@ -41,6 +41,9 @@ def _scheduler(cause: Cause, phrases: str, *, permanent: bool = False) -> Signat
 
 
 SIGNATURES = (
+    # Boilerplate that lists several possible causes, and must not be taken for one of them.
+    Signature(Cause.NETWORK, Tier.ECHO, "preempted/died/restarted | got preempted, or crashed | due to a preemption in"),
+    Signature(Cause.HOST_OOM, Tier.AFTERMATH, "killed by SIGKILL by OOM killer"),
     _scheduler(
         Cause.TIME_LIMIT,
         """DUE TO TIME LIMIT | DUE TO TIMELIMIT | job killed: walltime | TERM_RUNLIMIT | Reason:*DeadlineExceeded
@@ -55,7 +58,8 @@ SIGNATURES = (
         State: PREEMPTED | state: PREEMPTED | state "PREEMPTED" | TERM_PREEMPT | SpotInterruption | Spot interruption
         pot instance interruption | pot instance termination | pot Instance*reclaimed | TerminationByKubelet
         EvictionByEvictionAPI | runner has received a shutdown signal | Host EC2*terminated | eceived preemption notice
-        TPU*maintenance event""",
+        TPU*maintenance event | termination is imminent | Job is preempted | in state TERMINATED
+        DUE TO JOB REQUEUE | got pre-empted | PreemptionError""",
     ),
     _scheduler(
         Cause.NODE_FAILURE,
@@ -129,6 +133,7 @@ SIGNATURES = (
         fallen off the bus | GPU is lost | nable to determine the device handle | GPU requires reset | double bit ECC
         Double Bit ECC | over nvlink or a hardware error | CUDA_ERROR_CONTAINED | Xid*: 48, | Xid*: 62, | Xid*: 63,
         Xid*: 64, | Xid*: 74, | Xid*: 79, | Xid*: 92, | Xid*: 94, | Xid*: 95, | Xid*: 119, | Xid*: 120, | Xid*: 140,
+        Xid*: 145, | Xid*: 149, | Xid*: 154, | PCIe Bus Error: severity=Uncorrect
         SXid*Fatal | HW Exception by GPU | GPU Hang | amdgpu*GPU reset | uncorrectable hardware error | NRT_EXEC_HW_ERR
         ncorrectable memory error | ncorrectable HBM | Machine check events | [Hardware Error] | ICI link*down
         TPU*is unhealthy | ERROR_DEVICE_LOST | RmInitAdapter failed | row remapping fail""",
@@ -195,7 +200,8 @@ SIGNATURES = (
         Compilation failure | JIT compilation failed | libdevice not found | nvrtc: error | NVRTC_ERROR_COMPILATION
         _dynamo.exc.Unsupported | InternalTorchDynamoError | error: command*gcc*failed | error: command*nvcc*failed
         error: command*g++*failed | .cu(#): error | .cpp:#:#: error: | .cu:#:#: error: | .h:#:#: error:
-        unsupported GNU version | Graph compile failed | ld: cannot find | RecompileLimitExceeded""",
+        unsupported GNU version | Graph compile failed | ld: cannot find | RecompileLimitExceeded
+        neuronx-cc terminated abnormally | Internal tensorizer error | ompilation failed | Command '['neuronx-cc""",
     ),
     Signature(
         Cause.DOWNLOAD,
@@ -302,12 +308,14 @@ SIGNATURES = (
         NCCL communicator was aborted | Error:*Broken pipe | failed to connect to all addresses | Socket closed
         Error:*failure in name resolution | Error:*Name or service not known | DEADLINE_EXCEEDED | failed to recv, got 0
         distributed service detected fatal errors | DistBackendError: | NCCL error | NCCL Error | ncclInternalError
-        Error: UNAVAILABLE | UnavailableError | HorovodInternalError | Connection was likely closed""",
+        Error: UNAVAILABLE | UnavailableError | HorovodInternalError | Connection was likely closed
+        heartbeat timeout | async NCCL error | NCCL operation*failed | Transport endpoint is not connected""",
     ),
     Signature(
         Cause.KILLED,
         Tier.STOPPED,
-        """CANCELLED AT | KeyboardInterrupt | SignalException | eceived SIGTERM | death signal | ^Terminated$
+        """CANCELLED AT | KeyboardInterrupt | SignalException | eceived SIGTERM | eceived termination signal
+        death signal | ^Terminated$
         killed by signal: Terminated | # Terminated | The operation was canceled | TERM_OWNER""",
     ),
     Signature(
@@ -317,6 +325,31 @@ SIGNATURES = (
         CalledProcessError | ProcessRaisedException | ProcessExitedException | Exited with exit code | ActorDiedError
         RayActorError | terminate called | (core dumped) | Fatal Python error | Check failed: | ^Aborted$
         exited with non-zero status | noticed that process rank | MPI_ABORT was invoked | BrokenProcessPool | ^EOFError
-        DataLoader worker*exited unexpectedly | Process completed with exit code | ERROR: Job failed""",
+        DataLoader worker*exited unexpectedly | Process completed with exit code | ERROR: Job failed
+        "run_stop"*"aborted"""",
     ),
+)
+
+# For an exception, or a failed job's last lines, that no signature knows: regexes in any letter case.
+BY_WORDS = (
+    (Cause.NAN_LOSS, r"\bnans?\b.{0,60}(?:loss|grad|output|logit|detect|found|encounter)|training diverged"),
+    (Cause.NAN_LOSS, r"(?:loss|grad|norm|output|logit|found|detect).{0,60}\b(?:nans?|inf|non-?finite|not finite)\b"),
+    (Cause.DEVICE_OOM, r"\b(?:gpu|cuda|device|hbm|vram|[thxn]pu)\b.{0,80}(?:out of|not enough|insufficient) memory"),
+    (Cause.DEVICE_OOM, r"(?:out of|not enough|insufficient|allocate).{0,40}\b(?:gpu|device|hbm|vram)\b|\bcuda oom"),
+    (Cause.HOST_OOM, r"(?:out of|not enough|insufficient) (?:host |system )?(?:memory|ram)|\boom\b|memory limit"),
+    (Cause.DISK_FULL, r"disk (?:is )?full|(?:out of|not enough|insufficient|no) (?:free )?(?:disk|storage) space"),
+    (Cause.HARDWARE, r"\becc (?:error|fail)|hardware (?:error|fail|fault)|\bxid\b|(?:device|gpu) (?:is |was )?lost"),
+    (Cause.PREEMPTED, r"\bpre-?empted\b|preemption (?:notice|signal|event|detect)"),
+    (Cause.PREEMPTED, r"\bspot\b.{0,40}(?:interrupt|terminat|reclaim|evict)"),
+    (Cause.NODE_FAILURE, r"\bnode\b.{0,60}\b(?:died|is dead|is down|went down|unresponsive|not responding|was lost)"),
+    (Cause.TIME_LIMIT, r"(?:time|wall ?clock) limit|wall ?time.{0,40}exceed|exceeded.{0,40}(?:run|wall) ?time"),
+    (Cause.IMAGE_PULL, r"(?:fail\w*|unable|error|cannot|could not).{0,20}pull\w*.{0,20}\bimage"),
+    (Cause.AUTH, r"\bunauthori[sz]ed\b|\bunauthenticated\b|not logged in"),
+    (Cause.AUTH, r"(?:invalid|expired|missing) (?:api.key|access token|credentials)"),
+    (Cause.DOWNLOAD, r"(?:fail\w*|unable|error|cannot|could not|couldn't).{0,20}\bdownload(?:ing)? "),
+    (Cause.DOWNLOAD, r"\bdownload .{0,40}(?:fail|timed out)"),
+    (Cause.DRIVER, r"\b(?:cuda|nvidia|gpu|rocm|neuron|habana) driver"),
+    (Cause.DRIVER, r"\bno (?:cuda |gpu )?(?:gpus?|devices?) (?:was |were )?(?:found|detected|available)"),
+    (Cause.COMPILE, r"(?:fail\w*|unable) to (?:compile|lower)\b|compil(?:e|er|ation) (?:error|fail)"),
+    (Cause.DEPENDENCY, r"\bpip install\b|is not installed|requires .{0,40}(?:>=|version)|incompatible version"),
 )

@@ -1,0 +1,140 @@
+"""Judging logs, metric files and folders that already exist."""
+
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from os import PathLike, fspath
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from traingate import judge, readers
+from traingate.model.baseline import References
+from traingate.model.checks import BaselineCheck
+from traingate.model.errors import UsageError, did_you_mean
+from traingate.model.job import Job
+from traingate.model.judged import Judged
+from traingate.model.outcome import Outcome
+from traingate.model.result import EXIT_CODES, Result, overall
+from traingate.model.verdict import Status
+from traingate.reports import render_reports
+from traingate.store.baselines import references_for
+from traingate.store.runs import RunFolder, new_run_id, writing
+from traingate.suite import judging_job
+
+PathName = str | PathLike[str]
+STANDARD_INPUT = "-"
+
+
+def check(
+    paths: PathName | Sequence[PathName],
+    *,
+    exit_code: int | None = None,
+    baseline: PathName | None = None,
+    overrides: Sequence[str] = (),
+    out: PathName | None = None,
+) -> Result:
+    """Judge each path as one test. Nothing is written unless `out` names a folder for the reports."""
+    started_at, began = datetime.now(UTC), time.monotonic()
+    names = [fspath(path) for path in ([paths] if isinstance(paths, str | PathLike) else paths)]
+    _require(names)
+    job = _job(overrides, baseline)
+    references = {name: references_for(replace(job, name=name), Path.cwd(), None) for name in names}
+    folder = None if out is None else RunFolder.create(Path.cwd(), Path(out))
+    tests: list[Judged] = []
+    times, seen = Counter(names), Counter[str]()
+    for name in names:
+        seen[name] += 1
+        with _readable(name) as path:
+            for judged in _judge(replace(job, name=name), path, exit_code, references[name], overrides):
+                numbered = judged.having(repeat=seen[name]) if times[name] > 1 else judged
+                tests.append(_filed(numbered, path, folder, lasts=path == Path(name)))
+    status = overall(test.result.status for test in tests)
+    result = Result(
+        id=folder.id if folder else new_run_id(),
+        status=status,
+        tests=tuple(test.result for test in tests),
+        started_at=started_at.isoformat(timespec="seconds"),
+        ran_s=round(time.monotonic() - began, 3),
+        exit_code=EXIT_CODES[status],
+    )
+    if folder:
+        folder.write_result(result, render_reports(result, folder.load_curves))
+    return result
+
+
+def _require(names: Sequence[str]) -> None:
+    if not names:
+        raise UsageError("Name a log, a metric file or a folder to check, or - for standard input.")
+    if names.count(STANDARD_INPUT) > 1:
+        raise UsageError("Standard input can be read only once. Give - once.")
+    for name in names:
+        path = Path(name)
+        if name != STANDARD_INPUT and not (name and path.exists()):
+            siblings = map(str, path.parent.iterdir()) if path.parent.is_dir() else ()
+            raise UsageError(f"There is no file or folder {name!r}.{did_you_mean(name, siblings)}")
+
+
+def _job(overrides: Sequence[str], baseline: PathName | None) -> Job:
+    job = judging_job("check", overrides)
+    if job.checks.same_loss_as is not None:
+        raise UsageError("`same_loss_as` needs a run. Use `baseline from OTHER_LOG -o FILE`, then --baseline FILE.")
+    if baseline is None:
+        return job
+    if not Path(baseline).exists():
+        raise UsageError(f"There is no baseline {fspath(baseline)!r}. Write one with `traingate baseline from`.")
+    asked = job.checks.baseline if isinstance(job.checks.baseline, BaselineCheck) else BaselineCheck()
+    return replace(job, checks=replace(job.checks, baseline=replace(asked, file=fspath(baseline))))
+
+
+@contextmanager
+def _readable(name: str) -> Iterator[Path]:
+    """A path that can be read twice. A pipe, such as `<(kubectl logs pod)`, is saved to a file first."""
+    path = Path(name)
+    if name != STANDARD_INPUT and (path.is_file() or path.is_dir()):
+        yield path
+        return
+    if name == STANDARD_INPUT and sys.stdin is None:
+        raise UsageError("Standard input is closed. Pipe a log in, or name its file.")
+    if name != STANDARD_INPUT and not path.is_fifo() and not path.samefile("/dev/null"):
+        raise UsageError(f"{name} is neither a file, a folder nor a pipe.")
+    with tempfile.TemporaryDirectory(prefix="traingate-") as scratch:
+        saved = Path(scratch, "log.txt")
+        with writing(saved), saved.open("wb") as sink:
+            if name == STANDARD_INPUT:
+                shutil.copyfileobj(sys.stdin.buffer, sink)
+            else:
+                with path.open("rb") as pipe:
+                    shutil.copyfileobj(pipe, sink)
+        yield saved
+
+
+def _judge(
+    job: Job, path: Path, exit_code: int | None, references: References, overrides: Sequence[str]
+) -> list[Judged]:
+    evidence = readers.read_path(path, judge.wanted(job))
+    exit_code = evidence.exit_code if exit_code is None else exit_code
+    copies = job.copies if isinstance(job.copies, int) else len({curve.rank for curve in evidence.curves} - {None})
+    outcome = Outcome(exit_code=exit_code, ranks=max(copies, 1) if job.copies else 1)
+    verdict = judge.judge(job, evidence, outcome, references)
+    excerpt = () if verdict.status is Status.PASSED else readers.excerpt(path, verdict.line)
+    return [Judged.of(job.name, verdict, evidence, excerpt).having(exit_code=exit_code, weight=job.weight)]
+
+
+def _filed(judged: Judged, path: Path, folder: RunFolder | None, *, lasts: bool) -> Judged:
+    """Say where the evidence is. A run folder gets its own copy of a file; a folder, which may be huge, stays put."""
+    place = {"output" if path.is_dir() else "log": str(path.absolute()) if lasts else None}
+    if folder is None:
+        return Judged(judged.having(**place).result)
+    attempt = folder.attempt_dir(judged.result.label, 1)
+    if not path.is_dir():
+        copy = attempt / f"log{path.suffix if path.suffix[1:].isalnum() else ''}"
+        with writing(copy):
+            shutil.copyfile(path, copy)
+        place = {"log": folder.relative(copy)}
+    return Judged(judged.having(curves=folder.save_curves(attempt, judged.curves), **place).result)
