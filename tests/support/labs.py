@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import pytest
+from tests.support.tools import unavailable
 
 SCRIPTS = Path(__file__).resolve().parents[1] / "labs"
 SYSTEM_PYTHON = "/usr/bin/python3"
@@ -28,8 +28,7 @@ def lab(name: str, **knobs: object) -> Iterator[dict[str, str]]:
     try:
         started = lab_script(name, "up", folder, **knobs)
         if started.returncode:
-            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-            give_up(f"the {name} lab did not start: {started.stderr}{_log_ends(folder)}")
+            unavailable(f"the {name} lab did not start: {started.stderr}{_log_ends(folder)}")
         yield _variables(folder / "env")
     finally:
         if lab_script(name, "down", folder).returncode == 0:
@@ -61,8 +60,7 @@ def public_frameworks(frameworks_python: Path | str) -> Iterator[Path]:
         subprocess.run([SYSTEM_PYTHON, "-m", "venv", "--without-pip", folder], check=True, umask=0o022)
         (own,) = folder.glob("lib/python3*/site-packages")
         if own.parent.name != packages.parent.name:
-            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-            give_up(f"the frameworks are for {packages.parent.name}, but {SYSTEM_PYTHON} is {own.parent.name}")
+            unavailable(f"the frameworks are for {packages.parent.name}, but {SYSTEM_PYTHON} is {own.parent.name}")
         if subprocess.run(["cp", "-al", packages, own.parent], capture_output=True).returncode:
             subprocess.run(["cp", "-a", "--remove-destination", packages, own.parent], check=True)  # another disk
         torchrun = folder / "bin" / "torchrun"

@@ -1,0 +1,142 @@
+"""Run a job in an image: with Pyxis, or with Apptainer."""
+
+import re
+import shlex
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from traingate.backends.slurm.layout import home_word, refuse_characters
+from traingate.backends.slurm.request import wants_gpus
+from traingate.model.errors import UsageError
+from traingate.model.job import Job
+from traingate.model.target import SlurmTarget
+
+DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
+REFERENCE = re.compile(r"(?P<path>[a-z0-9][a-z0-9/._-]*)(?::(?P<tag>[\w.:-]+))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?")
+APPTAINER_SCHEME = re.compile(r"[a-z-]+://|(docker-archive|docker-daemon|oci-archive|oci):[/.]")
+# A target that names no `arch` counts as a CPU, and the GPUs that it asks for are most likely NVIDIA's.
+APPTAINER_DEVICES = {"cuda": "--nv", "rocm": "--rocm", "cpu": "--nv"}
+
+# Pyxis writes each mount into a shell script, between double quotes, as a line of an fstab.
+UNMOUNTABLE = {"pyxis": ' \t\n,:"$`\\', "apptainer": '\n,:"\\'}
+
+
+@dataclass(frozen=True)
+class Container:
+    """Pieces of the batch script. They may use its `$run`, `$job`, `$tree`, `$cache`, `$turn` and `step`."""
+
+    pull: str = ""  # a command; the job ends if it fails
+    srun: list[str] = field(default_factory=list)  # words of bash, for the test's `srun`
+    enter: list[str] = field(default_factory=list)  # and the words in front of the test's `bash`
+    remove: str = ""
+
+
+def container_of(job: Job, target: SlurmTarget) -> Container:
+    if not job.image:
+        return Container()
+    for key, path in (("workdir", target.workdir), ("data_dir", target.data_dir)):
+        refuse_characters(f"`{key}`", path or "", UNMOUNTABLE[target.runtime], target.runtime.title())
+    return RUNTIMES[target.runtime](job, job.image, target)
+
+
+def _pyxis(job: Job, image: str, target: SlurmTarget) -> Container:
+    source = _host_path(image) if _is_file(image) else shlex.quote(enroot_name(image, target))
+    # Only for the pull: the user's own Enroot folder may hold hooks and mounts that the test needs.
+    login = 'ENROOT_CONFIG_PATH="$job/enroot" ' if target.registry else ""
+    # A name that was used before would bring back the old container, whatever the image.
+    name = "traingate-$SLURM_JOB_ID-$turn"
+    mounts = ",".join(_mounts(target, flag_separator="+"))
+    writable = [] if "--container-readonly" in target.srun_options else ["--container-writable"]
+    return Container(
+        pull=f"{login}step --container-image={source} --container-name={name} true",
+        srun=[f"--container-name={name}", f"--container-mounts={mounts}", *writable],
+        # Unless a site sets `container_scope=job`, Pyxis keeps named containers. A cancelled job can start no step.
+        remove=f"""\
+if command -v enroot >/dev/null; then
+  remove=(enroot remove --force pyxis_{name})
+  {{ [[ -z $signalled ]] && step --kill-on-bad-exit=0 "${{remove[@]}}" || "${{remove[@]}}"; }} &>/dev/null
+fi""",
+    )
+
+
+def _apptainer(job: Job, image: str, target: SlurmTarget) -> Container:
+    if _is_file(image):
+        pull, source = "", _host_path(image)
+    else:
+        uri = image if APPTAINER_SCHEME.match(image) else f"docker://{image.replace('#', '/')}"
+        source = '"$job/turn-$turn/image.sif"'
+        login = "while IFS= read -r -d '' entry; do export \"$entry\"; done <registry; " if target.registry else ""
+        pull = f"({login}apptainer --silent pull {source} {shlex.quote(uri)})"
+    devices = [APPTAINER_DEVICES[job.arch]] if wants_gpus(job) and job.arch in APPTAINER_DEVICES else []
+    binds = [f"--bind={mount}" for mount in _mounts(target, flag_separator=None)]
+    # `--no-privs` changes nothing for an ordinary user, and lets root run where it lacks a capability.
+    flags = ["--no-privs", "--writable-tmpfs", "--pwd=/", *devices, *binds]
+    return Container(pull=pull, enter=["apptainer", "--silent", "exec", *flags, source])
+
+
+RUNTIMES: dict[str, Callable[[Job, str, SlurmTarget], Container]] = {"pyxis": _pyxis, "apptainer": _apptainer}
+
+
+def _is_file(image: str) -> bool:
+    named_so = image.endswith((".sif", ".sqsh", ".squashfs")) and ":" not in image
+    return image.startswith(("/", ".", "~/")) or named_so
+
+
+def _host_path(path: str) -> str:
+    """A path on the cluster as one word of bash. A relative one lies in the copy of the tree."""
+    return home_word(path) if path.startswith(("/", "~")) else f'"$tree"/{shlex.quote(path)}'
+
+
+def _mounts(target: SlurmTarget, flag_separator: str | None) -> Iterable[str]:
+    yield '"$run:$run"'
+    yield '"$cache:$cache"'
+    for mount in target.mounts:
+        source, destination, flags = [*mount.split(":", 2), "", ""][:3]
+        for path in (source, destination):
+            refuse_characters("A path in `mounts`", path, UNMOUNTABLE[target.runtime], target.runtime.title())
+        good_flags = re.fullmatch(r"[\w=,+-]*" if flag_separator else "(ro|rw)?", flags)
+        if not source or not good_flags or not (destination or "/").startswith("/"):
+            raise UsageError(f"`mounts` has {mount!r}; write SOURCE:/DESTINATION, or SOURCE:/DESTINATION:ro.")
+        host = _host_path(source)
+        suffix = f":{flags.replace(',', flag_separator or ',')}" if flags else ""
+        yield f"{host}:{shlex.quote(destination) if destination else host}{suffix}"
+
+
+def _split_registry(image: str) -> tuple[str | None, str]:
+    image = image.removeprefix("docker://")
+    registry, mark, rest = image.partition("#" if "#" in image else "/")
+    if mark == "#" or (mark and (registry == "localhost" or "." in registry or ":" in registry)):
+        return None if registry in DOCKER_HUB else registry, rest
+    return None, image
+
+
+def enroot_name(image: str, target: SlurmTarget) -> str:
+    """Docker's `REGISTRY/IMAGE[:TAG][@DIGEST]` in the form that Enroot 3 and 4 both read."""
+    registry, rest = _split_registry(image)
+    reference = REFERENCE.fullmatch(rest)
+    if not reference or re.search(r"\s", image):
+        raise UsageError(f"`image` is {image!r}, which Pyxis can't read; write REGISTRY/IMAGE:TAG or a file's path.")
+    version = reference["digest"] or reference["tag"]
+    # Enroot looks a user up by the registry that is named, and Docker Hub is not.
+    prefix = f"{registry}#" if registry else f"{target.registry.username}@" if target.registry else ""
+    return f"{prefix}{reference['path']}{f':{version}' if version else ''}"
+
+
+def login_files(job: Job, target: SlurmTarget, secrets: Mapping[str, str]) -> dict[str, str]:
+    """The private files, in the job's folder, from which the pull takes the registry's token."""
+    if not (job.image and target.registry):
+        return {}
+    user, secret = target.registry.username, target.registry.password_secret
+    password = secrets.get(secret, "")
+    if target.runtime == "apptainer":
+        return {"registry": f"APPTAINER_DOCKER_USERNAME={user}\0APPTAINER_DOCKER_PASSWORD={password}\0"}
+    password = password.strip()
+    # Enroot reads a netrc file, and hands a password that starts with `$` to a shell.
+    if re.search(r'\s|^[$"]', password) or re.search(r"\s", user):
+        raise UsageError(
+            f"Enroot can't carry the secret {secret}: it or the user name has a space, or it starts with $ or \"."
+        )
+    registry = (_split_registry(job.image)[0] or DOCKER_HUB[-1]).rpartition("@")[2].partition(":")[0]
+    login = f"login {user} password {password}\n"
+    # The second line is for the registry's token service, which often has a name of its own.
+    return {"enroot/.credentials": f"machine {registry} {login}default {login}"}
