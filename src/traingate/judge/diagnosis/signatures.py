@@ -42,7 +42,7 @@ def _scheduler(cause: Cause, phrases: str, *, permanent: bool = False) -> Signat
 
 SIGNATURES = (
     # Boilerplate that lists several possible causes, and must not be taken for one of them.
-    Signature(Cause.NETWORK, Tier.ECHO, "preempted/died/restarted | got preempted, or crashed | due to a preemption in"),
+    Signature(Cause.NETWORK, Tier.ECHO, "preempted/died/restarted | preempted, or crashed | due to a preemption in"),
     Signature(Cause.HOST_OOM, Tier.AFTERMATH, "killed by SIGKILL by OOM killer"),
     _scheduler(
         Cause.TIME_LIMIT,
@@ -326,7 +326,7 @@ SIGNATURES = (
         RayActorError | terminate called | (core dumped) | Fatal Python error | Check failed: | ^Aborted$
         exited with non-zero status | noticed that process rank | MPI_ABORT was invoked | BrokenProcessPool | ^EOFError
         DataLoader worker*exited unexpectedly | Process completed with exit code | ERROR: Job failed
-        "run_stop"*"aborted"""",
+        run_stop*aborted""",
     ),
 )
 
