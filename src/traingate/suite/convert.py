@@ -74,6 +74,16 @@ def check_keys(node: Node, cls: type[Struct], path: str) -> None:
             raise child.error(f"{path or 'the suite'} has no key {shown(key)}.{nearest(key, known, 'keys')}")
 
 
+def check_inner_keys(node: Node, cls: type[Struct], path: str) -> None:
+    """Check the keys, and nothing else, of a map and of the maps in it."""
+    check_keys(node, cls, path)
+    for key, child in node.entries.items():
+        hint = _bare(fields_of(cls)[key].hint)
+        for member in typing.get_args(hint) if isinstance(hint, types.UnionType) else (hint,):
+            if child.entries and isinstance(member, type) and issubclass(member, Struct):
+                check_inner_keys(child, member, child_path(path, key))
+
+
 def read_field(cls: type[Struct], key: str, node: Node, path: str) -> Any:
     """The value of one key; None where it is taken back by `null`, or is optional text that came out empty."""
     hint = fields_of(cls)[key].hint

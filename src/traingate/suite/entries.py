@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from traingate.suite.convert import LATER, build_struct, check_keys, convert, read_field
+from traingate.suite.convert import LATER, build_struct, check_inner_keys, check_keys, convert, read_field
 from traingate.suite.expressions import Scope
 from traingate.suite.filters import check_patterns
 from traingate.suite.keys import TestKeys, Texts
@@ -140,6 +140,7 @@ def _check_template(template: Node, path: str, reader: KeyReader) -> None:
     for key, node in template.entries.items():
         if not (node.dynamic or isinstance(node.value, dict) or key in _USED_UP):
             reader.value(key, node, Scope(), path)
+    check_inner_keys(template, TestKeys, path)
 
 
 def _read(entry: Entry, scope: Scope, reader: KeyReader) -> None:

@@ -38,6 +38,8 @@ def read_settings(texts: Iterable[str], flag: str) -> list[Setting]:
         if match is None or len(keys) > MAX_DEPTH:
             raise UsageError(f"{flag} {shown(text)} is not KEY=VALUE. Write it like checks.loss.final_below=0.5.")
         value = parse(match[2], f"{flag} {child_path('', match[1])}", numbered=False)
+        if keys[0] == "extends":
+            raise value.error("settings apply after inheritance, so this would change nothing. Edit the suite file.")
         settings.append(Setting(keys, value.holding("") if value.is_blank else value))
     return settings
 

@@ -92,9 +92,14 @@ class _Open:
     children: dict[str, Node] | list[Node]
     line: int
     anchor: str | None
+    is_flow_map: bool = False
     key: Node | None = None
     merged: dict[str, Node] = field(default_factory=dict)
     depth: int = 1
+
+    @property
+    def awaits_flow_key(self) -> bool:
+        return self.is_flow_map and self.key is None
 
 
 class _Builder:
@@ -115,7 +120,9 @@ class _Builder:
             if kind == "ScalarEvent":
                 self._add(self._scalar(event, line), event.anchor, 0)
             elif kind in ("MappingStartEvent", "SequenceStartEvent"):
-                self._open({} if kind == "MappingStartEvent" else [], event.anchor, line)
+                self._check_depth(1, line)
+                is_map = kind == "MappingStartEvent"
+                self._stack.append(_Open({} if is_map else [], line, event.anchor, is_map and bool(event.flow_style)))
             elif kind == "AliasEvent":
                 self._alias(event.anchor, line)
             else:
@@ -141,6 +148,8 @@ class _Builder:
             )
         if event.style == '"':
             text = self._unescaped(text, line)
+        if not event.style and text.endswith(":") and self._stack[-1].awaits_flow_key:
+            text = text[:-1]  # ruamel.yaml 0.19 takes the colon of `{push:}` for part of the key
         is_text = event.style or event.tag in _TEXT_TAGS
         return Node(text if is_text else resolve_plain(text), self._source, line, text)
 
@@ -152,10 +161,6 @@ class _Builder:
             return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16")
         except UnicodeError:
             raise self._error(line, "text can't hold half of a surrogate pair. Write the character itself.") from None
-
-    def _open(self, children: dict[str, Node] | list[Node], anchor: str | None, line: int) -> None:
-        self._check_depth(1, line)
-        self._stack.append(_Open(children, line, anchor))
 
     def _check_depth(self, more: int, line: int) -> None:
         if len(self._stack) - 1 + more > MAX_DEPTH:

@@ -116,6 +116,9 @@ class Planner:
         name = forced or (own and own[0].text) or self._placement.remembered or "local"
         return self.place(name, own[1], scope) if own and own[0].text == name and own[1].entries else self.place(name)
 
+    def _arch_of(self, entry: Entry) -> Arch:
+        return self._placement.arch or self._place_of(entry).arch
+
     def _with_needs(self, asked: Mapping[str, str]) -> dict[str, str]:
         reasons = dict(asked)
         for entry in reversed(self._contents.ordered):
@@ -130,7 +133,7 @@ class Planner:
                 continue
             try:
                 supported = self._supported(entry)
-                arch = (self._placement.arch or self._place_of(entry).arch) if supported else None
+                arch = self._arch_of(entry) if supported else None
             except UnsetVariableError:
                 if not lenient:
                     raise
@@ -147,7 +150,7 @@ class Planner:
         node = entry.node.entries.get("arch")
         if node is None:
             return ()
-        scope = replace(entry.within(self._scope), arch=self._place_of(entry).arch) if node.dynamic else self._scope
+        scope = replace(entry.within(self._scope), arch=self._arch_of(entry)) if node.dynamic else self._scope
         return self._contents.reader.value("arch", node, scope, entry.path) or ()
 
     def _job(self, entry: Entry, inputs: Mapping[str, str]) -> Job:
