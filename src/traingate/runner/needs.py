@@ -1,0 +1,99 @@
+"""What tests need of this machine before they can run, as probes for `doctor`. None changes anything."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from traingate.devices.discovery import tool_path
+from traingate.devices.vendors import VENDORS
+from traingate.environments import locks
+from traingate.environments.inputs import Inputs
+from traingate.environments.software import local_software, pythons_of
+from traingate.model.errors import TraingateError, UsageError
+from traingate.model.hardware import Probe
+from traingate.model.job import Job
+from traingate.model.target import ContainerTarget, LocalTarget
+from traingate.runner.leases import preview
+from traingate.runner.masking import SHORTEST_SECRET
+
+
+def probe(name: str, attempt: Callable[[], str]) -> Probe:
+    """`attempt` returns what it found, or raises an error that holds the remedy."""
+    try:
+        return Probe(name, "passed", attempt())
+    except TraingateError as error:
+        return Probe(name, "failed", str(error))
+
+
+def needs_of(jobs: Sequence[Job], root: Path, *, devices_known: bool) -> Iterator[Probe]:
+    yield from _secrets(jobs)
+    used = (Inputs(root, job.environment_name or "", job.environment, job.arch) for job in jobs if job.environment)
+    for path, inputs in {inputs.lock: inputs for inputs in used}.items():
+        yield probe(f"lock {path}", partial(_lock, inputs))
+    for job in jobs:
+        problems = list(_tools(job, root)) if isinstance(job.target, LocalTarget) else []
+        if devices_known and isinstance(job.target, LocalTarget | ContainerTarget):
+            problems += _devices(job)
+        yield from (Probe(f"test {job.name}", "failed", problem) for problem in problems)
+
+
+def _secrets(jobs: Sequence[Job]) -> Iterator[Probe]:
+    users: dict[str, str] = {}
+    for job in jobs:
+        registry = getattr(job.target, "registry", None) if job.image else None
+        for name in (*job.secrets, *([registry.password_secret] if registry else [])):
+            users.setdefault(name, job.name)
+    for name, user in users.items():
+        value = os.environ.get(name, "")
+        if not value:
+            yield Probe(f"secret {name}", "failed", f"{name} is not set, and {user} needs it. Export it.")
+        elif len(value) < SHORTEST_SECRET:
+            yield Probe(
+                f"secret {name}", "failed", f"{name} is too short to mask. If it is no secret, put it in `env`."
+            )
+        else:
+            yield Probe(f"secret {name}", "passed", "it is set")
+
+
+def _lock(inputs: Inputs) -> str:
+    digest, lock = inputs.digest(), locks.read_lock(inputs)
+    remedy = f"Run `traingate pin --arch {inputs.arch}` and commit it."
+    if lock is None:
+        raise UsageError(f"it is missing. {remedy}")
+    if lock.inputs != digest and locks.difference(inputs, lock, locks.resolve(inputs, lock)):
+        raise UsageError(f"it no longer fits its inputs. {remedy}")
+    return "it fits its inputs"
+
+
+def _devices(job: Job) -> Iterator[str]:
+    try:
+        leased = preview(job).devices
+    except TraingateError as error:
+        yield str(error)
+        return
+    if job.checks.device_load is None and job.checks.device_memory is None:
+        return
+    if job.arch == "cpu" or not leased:
+        yield "it checks its devices' load or memory, but would have no accelerator. Give it `devices` and an `arch`."
+    elif isinstance(job.target, LocalTarget):
+        programs = [sampler.program for sampler in VENDORS[job.arch].samplers]
+        if not any(shutil.which(program, path=tool_path()) for program in programs):
+            yield f"it checks its devices' load or memory, which only {' or '.join(programs)} can tell. Install it."
+
+
+def _tools(job: Job, root: Path) -> Iterator[str]:
+    if job.setup or job.prepare or job.environment or "PATH" in job.env:
+        return  # those may bring anything
+    if not (root / job.cwd).is_dir():
+        yield f"its `cwd`, {root / job.cwd}, is not a folder. Make it, or correct that key."
+    elif job.pytest is not None:
+        if not shutil.which("pytest") and "pytest" not in local_software(pythons_of(job))[1]:
+            yield "pytest is not installed. Install it, or give the test an `environment` that has it."
+    else:
+        # Of a script, only a Python at its start is surely a program.
+        pythons = pythons_of(job)
+        program = job.run[0] if isinstance(job.run, tuple) else pythons[0] if len(pythons) == 1 else None
+        if program and not shutil.which(root / job.cwd / program if "/" in program else program):
+            yield f"it runs {program}, which is not found. Install it, or give the test an `environment`."
