@@ -72,7 +72,7 @@ def test_a_test_shows_all_that_is_known_of_it_without_javascript(visit):
     assert drifted.locator("figcaption b").all_inner_texts() == titles
     for shape in ("path.band", "rect.warmup", ".wrong text"):
         expect(drifted.locator(shape)).to_be_visible()
-    for text in ("all 300 losses are finite", "baseline of 5 runs", "H100", "torch 2.13.0"):
+    for text in ("all 300 losses are finite", "baseline of 5 runs", "H100"):
         expect(drifted).to_contain_text(text)
     for text in ("nan_loss, a fault of the code", "the job was preempted", "NaN or infinite", "traingate run mixtral"):
         expect(broken).to_contain_text(text)
@@ -112,6 +112,12 @@ def test_the_filter_narrows_the_tests_and_a_link_brings_one_back(visit):
     expect(names).to_have_text(["llama/fsdp=1"])
     page.get_by_role("link", name="mixtral").click()
     expect(card(page, "mixtral")).to_be_in_viewport()
+
+
+def test_a_tests_packages_are_one_click_away(visit):
+    page = visit()
+    card(page, "mixtral").get_by_role("link", name="1 listed").click()
+    expect(page.get_by_text("torch 2.13.0")).to_be_visible()
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

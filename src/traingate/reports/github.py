@@ -37,11 +37,10 @@ def _command(name: str, data: str, title: str = "") -> str:
 
 
 def _annotations(result: Result) -> list[str]:
-    commands = [
-        _command("warning" if test.status is Status.CANCELLED else "error", phrases.explanation(test), title)
-        for test in phrases.worst_first(result.tests)
-        if test.status in phrases.TROUBLE and (title := f"{test.label}: {test.status}")
-    ]
+    commands = []
+    for test in phrases.to_explain(result.tests):
+        level = "warning" if test.status is Status.CANCELLED else "error"
+        commands.append(_command(level, phrases.explanation(test), f"{test.label}: {test.status}"))
     if not commands and result.status not in (Status.PASSED, Status.RUNNING):
         level = "notice" if result.status is Status.SKIPPED and not result.exit_code else "error"
         commands.append(_command(level, phrases.overview(result), f"{result.name}: {result.status}"))

@@ -28,7 +28,7 @@ _CASES_SHOWN = 10
 
 def summary_markdown(result: Result, limit: int = SUMMARY_LIMIT) -> str:
     tests = phrases.worst_first(result.tests)
-    troubled = [test for test in tests if test.status in phrases.TROUBLE]
+    troubled = phrases.to_explain(tests)
     head, tail = _head(result), _slowest_cases(tests)
     room = limit - _size(head + tail) - 1000  # the table's header, and the notes on what was left out
     failures = _as_many_as_fit(map(_failure, troubled), len(troubled), room * 2 // 3, "failure")

@@ -20,6 +20,12 @@ def worst_first(tests: Iterable[TestResult]) -> list[TestResult]:
     return sorted(tests, key=lambda test: _RANK[test.status])
 
 
+def to_explain(tests: Iterable[TestResult]) -> list[TestResult]:
+    """The tests in trouble, worst first. Of one that was cancelled before it began there is nothing to tell."""
+    troubled = (test for test in tests if test.status in TROUBLE)
+    return worst_first(test for test in troubled if test.status is not Status.CANCELLED or test.log)
+
+
 def number(value: Number) -> str:
     """Four significant digits, with no exponent for everyday sizes."""
     value = float(value)
@@ -82,6 +88,8 @@ def unmet(test: TestResult) -> list[Finding]:
 
 def further_problems(test: TestResult) -> list[Finding]:
     """The unmet checks that the test's reason doesn't tell already."""
+    if test.status is Status.CANCELLED:  # it had no chance to meet them
+        return []
     return [check for check in unmet(test) if check.message not in test.reason]
 
 

@@ -80,12 +80,13 @@ def test_the_table_shows_state_progress_loss_and_times(terminal):
 def test_a_small_terminal_keeps_what_runs_and_what_failed(terminal):
     labels = [f"a-test-with-a-long-name-{n}" for n in range(100)]
     with terminal([*labels, "broken", "llama"], columns=50, rows=10) as (observer, screen):
-        observer.finished(judged("broken", "failed", "loss is NaN " * 20).result)
+        observer.finished(judged("broken", "failed", "loss is NaN " * 20, series={"loss": [1]}).result)
         observer.progressed(training("llama"))
         frame = screen.frame_with("running")
     assert len(frame) < 10
     assert max(map(len, frame)) < 50
     assert [line.split()[0] for line in frame[-3:-1]] == ["failed", "running"]
+    assert "loss is NaN" in frame[-3]
     assert "1.25" in frame[-2]
 
 

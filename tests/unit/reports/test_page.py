@@ -98,6 +98,12 @@ def test_warm_up_is_shaded_on_timings_and_load_is_a_percentage():
     assert (plots["Step time"].figure, plots["Device load"].figure) == ("median 1s", "median 60%")
 
 
+def test_quick_steps_and_their_band_are_in_milliseconds():
+    test = judged("a", series={"step_time": [0.25, 0.5]}, bands={"step_time": band_around([0.5, 0.5], 0.25)})
+    plot = plots_of(test)["Step time"]
+    assert (plot.unit, plot.ys, plot.expected.high) == ("ms", [250, 500], [750, 750])
+
+
 def test_steps_that_start_again_are_plotted_in_the_order_seen():
     values = [3, 2, 3, math.nan]
     test = judged("a", "failed", series={"loss": values}, checks=(failed_check("finite", metric="loss", step=2),))

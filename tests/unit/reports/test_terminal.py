@@ -46,6 +46,14 @@ def test_unmet_checks_and_failed_cases_beyond_the_reason_are_told():
     assert all(part in text for part in ("steps: too few", "test_9", "and 2 more"))
 
 
+def test_a_cancelled_test_is_not_blamed_and_one_that_never_began_gets_only_a_line():
+    began = judged("began", "cancelled", "cancelled", log="log.txt", checks=(failed_check("steps", "too few"),))
+    text = summary(began, judged("never", "cancelled", "cancelled before it started"))
+    assert "CANCELLED began" in text
+    assert "too few" not in text
+    assert text.count("never") == 1
+
+
 def test_a_lone_test_that_passed_shows_its_checks():
     assert "passed  finite     all 300 losses are finite" in summary(varied_run()[0])
 

@@ -19,7 +19,7 @@ from traingate.model.result import Result, TestResult
 from traingate.reports import phrases
 from traingate.reports.page import charts
 from traingate.reports.page.plot import Plot
-from traingate.reports.text import shorten, visible
+from traingate.reports.text import visible
 
 _HERE = Path(__file__).parent
 # What all tests share, so that the page stays under 10 MB.
@@ -43,6 +43,8 @@ def report_html(
 ) -> str:
     tests = phrases.worst_first(result.tests)
     counts = Counter(test.status for test in tests)
+    # Most tests share theirs, so each list is shown once, at the end.
+    package_lists = {listed: n for n, listed in enumerate(dict.fromkeys(filter(None, map(_packages, tests))), 1)}
     style, script = _read("report.css"), _read("report.js")
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE),
@@ -58,12 +60,14 @@ def report_html(
     return templates.get_template("report.html.jinja").render(
         result=result,
         cards=_cards(tests, curves_of, trends),
-        troubled=[test for test in tests if test.status in phrases.TROUBLE],
+        troubled=phrases.to_explain(tests),
+        package_lists=package_lists,
         counts=counts,
         most_cases=max(_CASES // max(sum(bool(test.case_results) for test in tests), 1), 5),
         phrases=phrases,
         trend_name=charts.trend_name,
         setting=_setting,
+        packages=_packages,
         style=Markup(style),
         script=Markup(script),
         # Whatever got past the escaping could still neither run nor fetch anything.
@@ -78,10 +82,10 @@ def _cards(
     plotted = [bool(charts.plotted_metrics(test)) for test in tests]
     points = _POINTS // max(sum(plotted), 1)
     for place, (test, has_plots) in enumerate(zip(tests, plotted, strict=True)):
-        is_open = place == 0 or (test.status in phrases.TROUBLE and place < _OPEN_AT_FIRST)
+        is_open = place == 0 or (place < _OPEN_AT_FIRST and bool(phrases.to_explain([test])))
         own_points = max(points, _POINTS_WHEN_OPEN) if is_open else points
         plots = charts.metric_plots(test, curves_of(test), own_points) if has_plots else []
-        titles = {name: charts.KINDS[name].title if name in charts.KINDS else name for name in test.metrics}
+        titles = {name: charts.kind_of(name).title for name in test.metrics}
         drawn = {plot.title for plot in plots}
         figures = [(title, charts.figure(test, name)) for name, title in titles.items() if title not in drawn]
         trend = trends.get(test.name, ())[-charts.TREND_RUNS :]
@@ -108,9 +112,12 @@ def _machine(machine: Provenance) -> dict[str, str | None]:
         "Devices": ", ".join(f"{count} \N{MULTIPLICATION SIGN} {name}" for name, count in devices.items()),
         "Driver": machine.driver,
         "Python": machine.python,
-        "Packages": shorten(", ".join(f"{name} {version}" for name, version in machine.packages.items()), 1000),
         "Commit": machine.commit and machine.commit[:12] + ", with changes" * machine.dirty,
     }
+
+
+def _packages(test: TestResult) -> tuple[tuple[str, str], ...]:
+    return tuple(test.environment.packages.items()) if test.environment else ()
 
 
 def _shown(value: object) -> object:

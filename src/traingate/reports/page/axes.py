@@ -41,7 +41,7 @@ class Axis:
         """A few round values, each as its place and its label."""
         if self.logarithmic:
             return [(self.place(value), _label(value, value)) for value in self._powers()]
-        step = _round_step((self.high - self.low) / 5)
+        step = _round_step((self.high - self.low) / (6 if whole else 5))
         step = max(step, 1) if whole else step
         values = [n * step for n in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
         return [(self.place(value), _label(value, step)) for value in values]

@@ -44,6 +44,11 @@ _FEWEST_POINTS, _MOST_POINTS = 20, 1200
 _LEAD_SHARE = 4  # the first plot is drawn large, and gets as many points as this many others
 
 
+def kind_of(name: str, typical: float | None = None) -> Kind:
+    kind = KINDS.get(name) or Kind(name, log_from=1000)
+    return kind._replace(unit="ms", factor=1000) if kind.unit == "s" and typical and typical < 1 else kind
+
+
 def plotted_metrics(test: TestResult) -> list[str]:
     """The metrics with more than one point. One that a check faults is never left out."""
     names = [name for name in dict.fromkeys([*KINDS, *test.metrics]) if name in test.metrics]
@@ -65,7 +70,7 @@ def metric_plots(test: TestResult, curves: Curves, points: int) -> list[Plot]:
 
 
 def _metric_plot(test: TestResult, name: str, series: Series, band: Band | None, budget: int) -> Plot:
-    kind = KINDS.get(name) or Kind(name, log_from=1000)
+    kind = kind_of(name, test.metrics[name].median)
     # Steps that start again (a restart, or one pytest case after another) can't be an axis.
     by_step = series.has_steps and bool((series.steps[1:] > series.steps[:-1]).all())
     wrong = _first_wrong(test, name, series)
@@ -77,7 +82,7 @@ def _metric_plot(test: TestResult, name: str, series: Series, band: Band | None,
 
     xs = [x_of(index) for index in kept.tolist()]
     ys = [value * kind.factor for value in series.values[kept].tolist()]
-    expected = _expected(band, (series.steps[kept] if series.has_steps else kept + 1).astype(np.float64))
+    expected = _expected(band, (series.steps[kept] if series.has_steps else kept + 1).astype(np.float64), kind.factor)
     extent = ys + ([*expected.low, *expected.high] if expected else []) + ([0, 100] if kind.unit == "%" else [])
     return Plot(
         title=kind.title,
@@ -96,7 +101,7 @@ def _metric_plot(test: TestResult, name: str, series: Series, band: Band | None,
 
 def figure(test: TestResult, name: str) -> str:
     """The number that sums a metric up."""
-    kind, summary = KINDS.get(name) or Kind(name), test.metrics[name]
+    kind, summary = kind_of(name), test.metrics[name]
     if name == "step_time" and (median := phrases.step_time(test)):
         return f"median {median}"
     if (kind.is_timing or name.startswith("device_")) and summary.median is not None:
@@ -121,12 +126,12 @@ def _first_wrong(test: TestResult, name: str, series: Series) -> int | None:
     return min(indices, default=None)
 
 
-def _expected(band: Band | None, steps: Floats) -> Expected | None:
+def _expected(band: Band | None, steps: Floats, factor: float) -> Expected | None:
     if band is None or not len(band.steps):
         return None
 
     def at_steps(values: Floats) -> list[float]:
-        return list(np.interp(steps, band.steps, values, left=math.nan, right=math.nan).tolist())
+        return [value * factor for value in np.interp(steps, band.steps, values, math.nan, math.nan).tolist()]
 
     means = None if band.means is None else at_steps(band.means)
     return Expected(band.label, at_steps(band.centre), at_steps(band.low), at_steps(band.high), means)
@@ -135,13 +140,14 @@ def _expected(band: Band | None, steps: Floats) -> Expected | None:
 def trend_plots(trend: Sequence[TrendPoint]) -> list[Plot]:
     """The final loss and the step time of the test's latest runs, where they changed."""
     plots = []
-    for title, unit, values in (
-        ("Final loss", "", [point.final_loss for point in trend]),
-        ("Median step time", "s", [point.step_time for point in trend]),
+    for title, metric, values in (
+        ("Final loss", "loss", [point.final_loss for point in trend]),
+        ("Median step time", "step_time", [point.step_time for point in trend]),
     ):
         known = [(run, value) for run, value in enumerate(values) if value is not None]
         if len({value for _, value in known}) > 1:
-            ys = [float(value) for _, value in known]
+            kind = kind_of(metric, known[-1][1])
+            ys = [value * kind.factor for _, value in known]
             points = [trend[run] for run, _ in known]
             plots.append(
                 Plot(
@@ -150,8 +156,8 @@ def trend_plots(trend: Sequence[TrendPoint]) -> list[Plot]:
                     xs=[run + 1 for run, _ in known],
                     ys=ys,
                     x=Axis(1, len(trend)),
-                    y=Axis.around(ys, 100),
-                    unit=unit,
+                    y=Axis.around(ys, kind.log_from),
+                    unit=kind.unit,
                     statuses=[str(point.status) for point in points],
                     names=[trend_name(point) for point in points],
                 )

@@ -85,12 +85,12 @@ if (nav) {
 }
 
 function reveal(hash) {
-  const test = document.getElementById(hash.slice(1));
-  if (!test?.matches(".test")) return;
-  test.hidden = false;
-  test.open = true;
-  test.scrollIntoView();
+  const part = document.getElementById(hash.slice(1));
+  if (!part?.matches("details")) return;
+  part.hidden = false;
+  part.open = true;
+  part.scrollIntoView();
 }
 
-for (const link of document.querySelectorAll(".troubles a")) link.addEventListener("click", () => reveal(link.hash));
+for (const link of document.querySelectorAll("a[href^='#']")) link.addEventListener("click", () => reveal(link.hash));
 reveal(location.hash);

@@ -27,12 +27,12 @@ class _Summary:
 
     def lines(self) -> Iterator[str]:
         tests, status = self._result.tests, self._result.status
-        for test in phrases.worst_first(tests):
-            if test.status in phrases.TROUBLE:
-                yield ""
-                yield from self._trouble(test)
+        explained = phrases.to_explain(tests)
+        for test in explained:
+            yield ""
+            yield from self._trouble(test)
         listed = [test for test in tests if test.status is not Status.PASSED or len(tests) <= _MOST_ROWS]
-        if listed and not (len(tests) == 1 and tests[0].status in phrases.TROUBLE):
+        if listed and not (len(tests) == 1 and explained):
             yield ""
             yield from self._table(listed)
         if len(tests) == 1 and tests[0].status is Status.PASSED:

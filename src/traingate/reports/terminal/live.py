@@ -24,7 +24,7 @@ from traingate.reports.text import plain
 
 _FRAME_S = 0.2  # the shortest time between two frames
 _CLOCK_S = 1.0  # the time between frames while only the clock changes
-_BAR, _SPARKS = 10, 14
+_BAR, _SPARKS, _LEAST_DETAIL = 10, 14, 40  # widths
 _LEVELS = "▁▂▃▄▅▆▇█"
 
 
@@ -204,7 +204,8 @@ def _column_widths(rows: Sequence[Row], room: int) -> dict[str, int]:
     """The columns that fit. The detail has whatever is left."""
     widths = {name: max(map(width_of, column)) for name, *column in zip(Row._fields, _HEADER, *rows, strict=True)}
     widths |= {"state": 9, "label": min(widths["label"], max(room // 3, 12)), "sparks": _SPARKS, "detail": 0}
-    widths["loss"] = max(widths["loss"], 7)  # so that the columns don't jump with each value
+    # Wide enough that the columns don't jump with each value.
+    widths |= {"step": max(widths["step"], 5), "loss": max(widths["loss"], 7)}
 
     def spare() -> int:
         return room - sum(width + len(GAP) for width in widths.values() if width) + len(GAP)
@@ -217,8 +218,9 @@ def _column_widths(rows: Sequence[Row], room: int) -> dict[str, int]:
 
 
 def _segments(row: Row, widths: dict[str, int], style: str = "") -> list[Segment]:
-    # A test with no figures yet gives their room to the reason why.
-    if row.detail and not (row.step or row.loss or row.elapsed):
+    # Why a test waits, stops or failed matters more than its figures.
+    crowded = row.state != "running" and widths.get("detail", 0) < min(width_of(row.detail), _LEAST_DETAIL)
+    if row.detail and (crowded or not (row.step or row.loss or row.elapsed)):
         rest = sum(width + len(GAP) for name, width in widths.items() if name not in ("state", "label"))
         widths = {"state": widths["state"], "label": widths["label"], "detail": rest - len(GAP)}
     segments: list[Segment] = []
