@@ -73,6 +73,7 @@ class Pattern:
     keywords: tuple[str, ...] = ()
     # False lets the readers pass over lines that are nothing but a known row of metrics.
     in_metric_lines: bool = True
+    longest: int = 500  # characters of a hit's line to keep
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,7 @@ class Evidence:
     line_count: int = 0
     observations: int = 0  # logged training steps, each counted once however many ranks printed it
     last_observation_line: int = 0
+    last_observation: str = ""  # that line's text
     hint: str = ""  # where no metric was found: the closest lines, and the `metrics:` entry that would read them
     unreadable: tuple[str, ...] = ()  # a sentence for each source that was refused or is damaged
     exit_code: int | None = None  # where the file itself records how its job ended, as milabench's do

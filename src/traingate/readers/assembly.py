@@ -26,10 +26,12 @@ def assemble(
         for key, found in log.search.found.items():
             earlier, later = hits.get(key, Hits()), found.hits()
             hits[key] = Hits(earlier.count + later.count, earlier.kept + _placed(later.kept, in_log))
-    last_lines = (each.lines.max() for each in offered if each.lines is not None and each.name not in _NO_OBSERVATION)
+    curves = tuple(curve for reading in readings for curve in reading.curves)
+    ends = (each.lines[-1] for each in curves if each.lines is not None and each.name not in _NO_OBSERVATION)
+    last_line = int(max(ends, default=0))
     return Evidence(
         series=series,
-        curves=tuple(curve for reading in readings for curve in reading.curves),
+        curves=curves,
         cases=_cases(reports) if reports else None,
         cases_complete=all(report.complete for report in reports),
         hits=hits,
@@ -37,7 +39,8 @@ def assemble(
         tail=_placed(tuple(hit for log in logs for hit in log.tail)[-TAIL_LINES:], in_log),
         line_count=logs[-1].line_count if logs else 0,
         observations=len(anywhere) if anywhere else 0,
-        last_observation_line=int(max(last_lines, default=0)),
+        last_observation_line=last_line,
+        last_observation=next((log.text_of(last_line) for log in logs if 0 < last_line <= log.line_count), ""),
         hint="" if "loss" in series else next(filter(None, (log.near_misses.hint() for log in logs)), ""),
         unreadable=tuple(f"{source.name} {source.problem}" for source in sources if source.problem),
         exit_code=next((source.exit_code for source in sources if source.exit_code), None),

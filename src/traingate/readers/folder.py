@@ -65,11 +65,13 @@ class Folder:
         self._readings: dict[str, Reading] = {}
         self._sizes: dict[str, int] = {}
         self._points: dict[str, int] = {}
+        self._is_there = False
         self.activity = 0
         self.version = 0
 
     def update(self, folder: Path, *, final: bool) -> None:
         sizes, lines = {}, 0
+        self.version += not self._is_there
         for name, stat in files_in(folder):
             sizes[name] = stat.st_size
             if name not in self._files:
@@ -83,7 +85,7 @@ class Folder:
         for name in self._sizes.keys() - sizes.keys():
             self._files[name].vanish()
             self._changed(name)
-        self._sizes = sizes
+        self._sizes, self._is_there = sizes, True
 
     def _changed(self, name: str) -> None:
         self.version += 1
@@ -126,7 +128,7 @@ class Folder:
 
     def matches(self) -> dict[str, FileMatches]:
         found = {}
-        for glob in self._wanted.files:
+        for glob in self._wanted.files if self._is_there else ():
             sizes = [size for name, size in self._sizes.items() if matches(name, glob)]
             found[glob] = FileMatches(sum(map(bool, sizes)), sizes.count(0))
         return found

@@ -76,8 +76,11 @@ def _restarts(track: Track) -> list[int]:
     if epoch is not None and epoch.min() < epoch.max() and (epoch[1:] >= epoch[:-1]).all():
         new_epoch = epoch[1:] > epoch[:-1]
         return [int(at) + 1 for at in np.flatnonzero(new_epoch & (counter[1:] <= counter[:-1]))]
+    falls: list[int] = (np.flatnonzero(counter[1:] < counter[:-1]) + 1).tolist()
+    if not falls or len(np.unique(counter)) > 0.6 * len(counter):
+        return falls  # most steps come once, so one process printed them
     restarts, first = [], counter[0]
-    for at in (np.flatnonzero(counter[1:] < counter[:-1]) + 1).tolist():
+    for at in falls:
         ahead, peak = counter[at : at + _LOOK_AHEAD], counter[at - 1]
         climbs_alone = len(ahead) > 2 and bool((np.diff(ahead[:3]) > 0).all()) and ahead[2] <= peak
         if climbs_alone or (ahead[0] <= first and ahead.max() <= peak):
@@ -91,8 +94,8 @@ def _with_steps(track: Track, *, restarted: bool) -> Track:
     place = track.columns.get(PLACE)
     if STEP in track.columns or place is None or restarted:
         return track
-    counts_batches = track.family.style == "bar" or (track.family.counter != PLACE and track.family.dialect == "")
-    by_ones = len(place) > 1 and np.diff(place).max() == 1
+    counts_batches = not track.family.dialect and (track.family.style == "bar" or track.family.counter != PLACE)
+    by_ones = len(place) > 1 and np.diff(place).max() == 1 and track.family.counter != EPOCH
     return track.with_column(STEP, place) if counts_batches or by_ones else track
 
 

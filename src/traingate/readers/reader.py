@@ -74,4 +74,4 @@ def read_path(path: Path, wanted: Wanted) -> Evidence:
     file.update(path, stat, final=True)
     log = file.parser.log if file.parser else None
     reading = reading_of(replace(file.source, name=LOG) if log else file.source, overridden)
-    return assemble([log] if log else [], [reading], [file.source], Folder(wanted).matches())
+    return assemble([log] if log else [], [reading], [file.source], {})

@@ -38,7 +38,7 @@ _NOT_A_MEASURE = _words(
 _SUMMARY = _words("final initial overall")
 _MEANS = _words("avg average averaged mean running smooth smoothed ema moving median epoch cumulative")
 _WHOLE = _words(
-    "total step batch iter iteration reduced current cur curr global learning value item metrics metric the minibatch "
+    "total step batch iter iteration reduced current cur curr global learning item metrics metric the minibatch "
     "mini for one per losses loss scalars info debug warning root main and with stats charts last"
 )
 _MAIN_PARTS = ({"lm"}, {"ce"}, {"cross", "entropy"}, {"nll"}, {"mse"}, {"mlm"})
@@ -99,13 +99,16 @@ _COUNTER_NAMES = {
     ("rank",): (RANK, 1),
 }
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+# `mseloss`, or the start of a line that was glued to another's end.
+_GLUED = re.compile(r"(?<=..)(loss|(?<!micro)(?<!time)(?<!sub)step)$")
+_SOURCE_FILE = re.compile(r"\.(?:py|cc|cpp|cu|h)$")  # a logger's `loss.py:25`
 _JOINED_LOSS = re.compile(r"(?i)loss[_/.-]")
 
 
 def words_of(name: str) -> list[str]:
     """`train/CrossEntropyLoss` is train, cross, entropy, loss."""
     words = map(str.lower, _WORD.findall(name.replace("/s", " per s") if _is_rate(name) else name))
-    return [part for word in words for part in _SPELLINGS.get(word, word).split()]
+    return [part for word in words for part in (_SPELLINGS.get(word) or _GLUED.sub(r" \1", word)).split()]
 
 
 def _is_rate(name: str) -> bool:
@@ -115,8 +118,10 @@ def _is_rate(name: str) -> bool:
 @lru_cache(maxsize=4096)
 def meaning_of(name: str) -> Meaning | None:
     words = words_of(name[-200:])
-    if not words:
+    if not words or _SOURCE_FILE.search(name):
         return None
+    if words[-1] == "cost" and (TRAIN_WORDS | _MEANS).issuperset(words[:-1]):
+        return Meaning("loss", "cost", PART)
     if "loss" in words and not _TIME_WORDS.intersection(words[-2:]):
         return _loss(words, joined=bool(_JOINED_LOSS.search(name)))
     if counter := _counter(words):
@@ -138,6 +143,7 @@ def _loss(words: list[str], *, joined: bool) -> Meaning | None:
     before, after = words[max(0, at - 4) : at], words[at + 1 :]
     if after == ["scale"]:
         return None if {"min", "initial", "init"}.intersection(before) else Meaning("loss_scale", "loss scale")
+    after = [word for word in after if word != "value"]  # unlike `value_loss`, which is a part
     known = _WHOLE | _MEANS | TRAIN_WORDS | _EVAL_IN_NAME
     is_prose = not joined and not known.issuperset(after)  # as in "loss improved from inf"
     if is_prose or "scale" in after or _is_setting(before, after):
@@ -213,7 +219,8 @@ def _optimiser(words: list[str]) -> Meaning | None:
     if words[-1] == "norm" and set(words) <= {"norm", "total", "global"}:
         return Meaning("grad_norm", "norm", MEAN)
     if words[-1] == "lr" or words[-2:] == ["learning", "rate"]:
-        return Meaning("lr", "lr", MEAN if {"base", "initial", "peak"}.intersection(last) else PLAIN)
+        is_setting = bool({"base", "initial", "peak"}.intersection(last))
+        return Meaning("lr", "base lr", PART) if is_setting else Meaning("lr", "lr")
     if words[-2:-1] == ["lr"] and words[-1] in {"adam", "sgd", "pg", "group"}:
-        return Meaning("lr", "lr", MEAN)
+        return Meaning("lr", " ".join(last[-2:]), MEAN)
     return None

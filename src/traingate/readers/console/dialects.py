@@ -26,7 +26,7 @@ class Dialect:
 PLAIN_TEXT = Dialect("", "", PLAIN)
 
 DIALECTS = (
-    Dialect("closing summary", r"train_runtime|^wandb: |Averaged stats:", NEVER),
+    Dialect("closing summary", r"train_runtime|^wandb: |Averaged stats:|\btrain_loss {2,60}= ", NEVER),
     Dialect(
         "settings",
         r"Namespace\(|(?:Config|Arguments|Args)\(|\"PARAMETER\"|- PARAMETER |^\+{1,9} |^[E>] {3}",
@@ -37,6 +37,14 @@ DIALECTS = (
     Dialect("MaxText", r"completed step: 0"),
     Dialect("fairseq", r"\| train_inner \||\]\[train_inner\]\["),
     Dialect("nanoGPT's estimates", r"^step 0{1,12}: train loss [^ ]{1,20}[^,]{0,9}, val loss", 2 * PART),
+    Dialect(
+        "build-nanogpt",
+        r"^0{1,12} (?:train|val) [^ ]{1,20}$",
+        PLAIN,
+        names={"train": "loss", "val": "val loss"},
+        counters=r"^(?P<step>0{1,12})",
+    ),
+    Dialect("a bare step first", r"^ {0,9}0{1,12} \| [Ll]oss", PLAIN, counters=r"(?P<step>0{1,12})"),
     Dialect("llm.c", r"^s:0{1,12} t[re]l:", names={"s": "step", "trl": "loss", "tel": "val loss"}),
     Dialect(
         "MLPerf",
@@ -46,7 +54,7 @@ DIALECTS = (
     ),
     Dialect("DLLogger", r"\bDLLL? [{0]", counters=r" - \((?P<epoch>0{1,9}), (?P<place>0{1,12})[,)]"),
     Dialect("Neuron", r"\bLOG .{0,40} - \(0", counters=r" - \((?P<epoch>0{1,9}), (?P<step>0{1,12})\)"),
-    Dialect("CLU", r"(?:^|\] |absl:)\[0{1,12}\] [\w/.-]{1,80}=", PLAIN, counters=r"\[(?P<step>0{1,12})\] "),
+    Dialect("CLU", r"(?:^|\] |absl:)\[0{1,12}\] [\w/.-]{1,80} ?=", PLAIN, counters=r"\[(?P<step>0{1,12})\] "),
     Dialect("mmengine", r"(?:Iter|Epoch)\(train\) ", ignore=r"\(train\)"),
     Dialect(
         "Keras",

@@ -43,7 +43,7 @@ _BACK_TO_NAME = re.compile(
 )
 _FREE_WORD = re.compile(r"(?<![\w./-])(?<!after )[A-Za-z]++(?![\w/-]|\.\w)", re.ASCII)
 _CONDITION = re.compile(r"(?i)\b(?:if|when|whether|unless|until|assert)\b")
-_NAME_BEFORE_COUNTER = re.compile(r"(?i)(.*loss.*?) (?:at|after|for|on|in|@) ")
+_NAME_BEFORE_COUNTER = re.compile(r"(?i)(.*(?:loss|cost).*?) (?:at|after|for|on|in|@) ")
 # After a number, these show a file's name, a time of day, or arithmetic in quoted source code.
 _NOT_A_VALUE = re.compile(
     r"\.?(?:ckpt|pth?|pkl|h0|hdf0|keras|safetensors|bin|weights)\b|\.0|[fge]\}|:00(?![0.])| \*{1,2} [\w(]"
@@ -70,7 +70,7 @@ class _Gap(NamedTuple):
 
 
 def fields_of(shape: str, names: Mapping[str, str], *, evaluating: bool = False) -> Iterator[Field]:
-    position = 0
+    position, trains = 0, False
     last: Field | None = None
     postponed: Meaning | None = None
     for match in _NUMBER.finditer(shape):
@@ -79,13 +79,16 @@ def fields_of(shape: str, names: Mapping[str, str], *, evaluating: bool = False)
         gap = _read_gap(text)
         evaluating = evaluating if gap.evaluating is None else gap.evaluating
         meaning = vocabulary.meaning_of(names[gap.name]) if gap.name in names else gap.meaning
-        if not gap.name and text != "/":
+        if gap.name in {"", "took"} and text != "/":
             meaning = postponed or _unnamed(text, match, last)
         elif text == "/":
             meaning = Meaning(TOTAL, TOTAL) if last and last.meaning.metric == PLACE else None
         postponed = gap.postponed or (postponed if text == "/" else None)
-        last = _field(meaning, match, gap, evaluating=evaluating)
+        # On a line with a training loss, a time or a rate is the training's, wherever it stands.
+        is_loss = meaning is not None and meaning.metric == "loss"
+        last = _field(meaning, match, gap, evaluating=evaluating and (is_loss or not trains))
         if last:
+            trains |= last.meaning.metric == "loss"
             yield last
 
 
@@ -126,7 +129,7 @@ def _unnamed(text: str, match: re.Match[str], last: Field | None) -> Meaning | N
         return Meaning(PLACE, PLACE)
     if last and last.meaning.metric == "loss" and text.strip() == "(" and "0" not in match["number"]:
         return last.meaning._replace(label="running mean", weight=NEVER)
-    if text.strip() == "|" and (match["unit"] or "").strip() == "ms":
+    if text.rstrip().endswith(("|", "(", "(took")) and (match["unit"] or "").strip() == "ms":
         return Meaning("step_time", "time", vocabulary.MEAN, vague=True)
     return None
 
@@ -143,7 +146,7 @@ def _field(meaning: Meaning | None, match: re.Match[str], gap: _Gap, *, evaluati
         metric = "eval_loss" if meaning.metric in {"loss", "eval_loss"} else vocabulary.EVALUATION
         meaning = meaning._replace(metric=metric)
     if meaning.metric == "step_time":
-        scale = scale or meaning.scale
+        scale = 1e3 * (meaning.scale or 1) if unit in {"k", "K"} else scale or meaning.scale
     elif meaning.metric not in {"throughput", vocabulary.STEP} or unit[:1] not in {"k", "K", "M"}:
         scale = None
     return Field(meaning, *match.span("number"), scale or 1.0, gap.assigned)
@@ -155,8 +158,12 @@ def _fits(meaning: Meaning, match: re.Match[str], unit: str) -> bool:
         return number[-1] in "0." and (number[0] == "0" or meaning.metric == vocabulary.RANK) and unit not in SECONDS
     if "0" not in number:
         return meaning.metric not in {"step_time", "throughput"} and not _NOT_A_VALUE.match(shape, match.end("number"))
+    if meaning.label == "cost" and unit:
+        return False
     if unit == "%":
         return meaning.metric == vocabulary.EVALUATION
+    if not number.strip("0") and shape.endswith("| ", 0, match.start()) and meaning.metric == "loss":
+        return False  # a table of layers counts the parameters of its loss
     is_fraction = shape.startswith("/", match.end()) and (meaning.vague or not number.strip("0"))
     return not is_fraction and not _NOT_A_VALUE.match(shape, match.end("number"))
 

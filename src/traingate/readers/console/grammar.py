@@ -13,7 +13,7 @@ from traingate.readers.vocabulary import COUNTERS, EPOCH, EVALUATION, NEVER, PLA
 HEADING = "heading"  # the metric of a line such as `Epoch 3/10`, which only marks a place in the log
 
 _WORTH_PARSING = re.compile(
-    r"loss|norm|lr|rate|time|dur|dt|/s|/it|/batch|per|sec|put|[twisf]ps|val|test|t[re]l:|^epoch 0"
+    r"loss|cost|^0+ train |norm|lr|rate|time|dur|dt|/s|/it|/batch|per|sec|put|[twisf]ps|val|test|t[re]l:|^epoch 0"
 )
 _HEADING = re.compile(r"Epoch (0{1,9})/0{1,9} *$")
 # tqdm, with and without a total. Its rate is smoothed and its times are totals, so neither is a metric.

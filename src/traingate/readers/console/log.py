@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from traingate.model.evidence import Hit, Wanted
 from traingate.readers.console.activity import Activity
+from traingate.readers.console.columns import PrintedTables, may_be_in_table
 from traingate.readers.console.grammar import Kind, Row, rows_of
 from traingate.readers.console.hints import NearMisses
 from traingate.readers.console.numbers import number, numbers
@@ -32,6 +33,11 @@ class Layout(NamedTuple):
     prefix: Prefix
     rows: list[Row]
     queries: tuple[Query, ...]
+    in_table: bool = False
+
+    @property
+    def needs_text(self) -> bool:
+        return bool(self.queries) or self.in_table
 
 
 class _Block(NamedTuple):
@@ -56,6 +62,8 @@ class LogReader:
         self._open_prefix = b""
         self._pieces = 0
         self._tables: dict[Kind, Table] = {}
+        self._printed_tables = PrintedTables()
+        self._last_texts: dict[Table, tuple[int, bytes]] = {}
         self._activity = Activity()
         self._forget_shapes()
 
@@ -88,8 +96,13 @@ class LogReader:
     def tracks(self) -> list[Track]:
         return [track for table in self._all_tables() for track in table.tracks()]
 
+    def text_of(self, line: int) -> str:
+        """The text of a line that was the last of its sort to hold a metric, or of the next such."""
+        text = min((each for each in self._last_texts.values() if each[0] >= line), default=(0, b""))[1]
+        return bounded(text[prefix_of(text.decode("latin-1")).end :].decode(errors="replace"))
+
     def _all_tables(self) -> list[Table]:
-        return [*self._tables.values(), *self.search.tables.values()]
+        return [*self._tables.values(), *self._printed_tables.tables.values(), *self.search.tables.values()]
 
     def _forget_shapes(self) -> None:
         self._ids: dict[str, int] = {}  # 0 for a shape with nothing in it
@@ -156,8 +169,9 @@ class LogReader:
         for shape, index in new.items():
             prefix = prefix_of(shape)
             body = shape[prefix.end :]
-            layout = Layout(shape, prefix, rows_of(shape, prefix), may_match(body, queries) if body else ())
-            self._ids[shape] = len(self._layouts) if layout.rows or layout.queries else 0
+            matching = may_match(body, queries) if body else ()
+            layout = Layout(shape, prefix, rows_of(shape, prefix), matching, may_be_in_table(body))
+            self._ids[shape] = len(self._layouts) if layout.rows or layout.needs_text else 0
             self._remembered += len(shape) + 100 + 1500 * len(layout.rows)
             if self._ids[shape]:
                 self._layouts.append(layout)
@@ -179,8 +193,10 @@ class LogReader:
             text, line = block.data[block.starts[index] : block.starts[index + 1] - 1], int(block.lines[index])
             for kind, slots in layout.rows:
                 row = [number(text[start:end], form) * scale for start, end, scale, form in slots]
-                self._table(kind).add(*row, line, *([self._pieces + index] if kind.families[0].style else []))
-            if layout.queries:
+                table = self._table(kind)
+                table.add(*row, line, *([self._pieces + index] if kind.families[0].style else []))
+                self._last_texts[table] = line, text
+            if layout.needs_text:
                 self._look(layout, text, line)
 
     def _read_in_bulk(self, block: _Block, ids: NDArray[np.intp]) -> None:
@@ -192,7 +208,7 @@ class LogReader:
             layout = self._layouts[ids[indexes[0]]]
             for row in layout.rows:
                 by_kind.setdefault(row.kind, []).append((layout.shape, row, indexes))
-            if layout.queries:
+            if layout.needs_text:
                 searched.append(indexes)
         for kind, entries in by_kind.items():
             self._extend(self._table(kind), block, entries)
@@ -222,6 +238,8 @@ class LogReader:
                     values[rows] = numbers(raw, starts[rows], shape, form) * scale
             column.extend(values)
         table.counters[LINE].extend(block.lines[indexes])
+        last = indexes[-1]
+        self._last_texts[table] = int(block.lines[last]), block.data[block.starts[last] : block.starts[last + 1] - 1]
         if ORDER in table.counters:
             table.counters[ORDER].extend(indexes + self._pieces)
 
@@ -232,7 +250,10 @@ class LogReader:
                 start, end, scale, form = slots[len(kind.families) + kind.counters.index(STEP)]
                 step = number(text[start:end], form) * scale
         body = text[layout.prefix.end :].decode(errors="replace")
-        self.search.look(layout.queries, body, line, rank_of(text, layout.prefix), step)
+        rank = rank_of(text, layout.prefix)
+        grown = self.search.look(layout.queries, body, line, rank, step)
+        for table in grown + (self._printed_tables.read(body, line, rank) if layout.in_table else []):
+            self._last_texts[table] = line, text
 
     def _keep_tail(self, block: _Block, shapes: list[str]) -> None:
         last: list[Hit] = []

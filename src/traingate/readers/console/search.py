@@ -25,16 +25,17 @@ class Query(NamedTuple):
     key: str
     regex: str
     is_metric: bool
+    longest: int = LONGEST_TEXT
 
 
 def shape_of(text: bytes) -> str:
     return text.translate(ZEROS).decode("latin-1")
 
 
-def bounded(text: str, around: int = 0) -> str:
-    """At most LONGEST_TEXT characters, among them those at `around`."""
-    start = 0 if around < LONGEST_TEXT // 2 or len(text) <= LONGEST_TEXT else around - LONGEST_TEXT // 4
-    return text[start : start + LONGEST_TEXT].rstrip()
+def bounded(text: str, around: int = 0, longest: int = LONGEST_TEXT) -> str:
+    """At most `longest` characters, among them those at `around`."""
+    start = 0 if around < longest // 2 or len(text) <= longest else around - longest // 4
+    return text[start : start + longest].rstrip()
 
 
 @lru_cache(maxsize=1024)
@@ -77,33 +78,38 @@ class Search:
         for pattern in self._wanted.patterns:
             present = tuple(filter(text.__contains__, _keyword_shapes(pattern.keywords)))
             if present or not pattern.keywords:
-                queries.append((Query(pattern.key, pattern.regex, False), present))
+                queries.append((Query(pattern.key, pattern.regex, False, pattern.longest), present))
         own = self._wanted.metrics.items()
         return queries + [(Query(name, metric.pattern, True), ()) for name, metric in own if metric.pattern]
 
-    def look(self, queries: Iterable[Query], text: str, line: int, rank: int | None, step: float | None) -> None:
+    def look(self, queries: Iterable[Query], text: str, line: int, rank: int | None, step: float | None) -> list[Table]:
+        """Return the tables that grew."""
+        grown: list[Table | None] = []
         for query in queries:
             regex = _compiled(query.regex)[0]
             if query.is_metric:
-                for each in regex.finditer(text):
-                    self._add_point(query.key, each, line, rank, step)
+                grown += [self._add_point(query.key, each, line, rank, step) for each in regex.finditer(text)]
             elif match := regex.search(text):
                 if query.key not in self.found:
                     self.found[query.key] = Found()
-                self.found[query.key].add(Hit(line, bounded(text, match.start()), rank))
+                self.found[query.key].add(Hit(line, bounded(text, match.start(), query.longest), rank))
+        return [table for table in grown if table is not None]
 
-    def _add_point(self, name: str, match: re.Match[str], line: int, rank: int | None, step: float | None) -> None:
+    def _add_point(
+        self, name: str, match: re.Match[str], line: int, rank: int | None, step: float | None
+    ) -> Table | None:
         groups = match.re.groupindex
         unnamed = (index for index in range(1, match.re.groups + 1) if index != groups.get(STEP) and match[index])
         value = _number_in(match, groups.get("value") or next(unnamed, 0), "decimal")
         if STEP in groups:
             step = _number_in(match, groups[STEP], "count")
         if value is None:
-            return
+            return None
         key = name, step is not None
         if key not in self.tables:
             self.tables[key] = Table((Family(name, name, PLAIN, own=True),), (RANK, LINE, STEP)[: 2 + key[1]])
         self.tables[key].add(value, NO_STEP if rank is None else rank, line, *([] if step is None else [step]))
+        return self.tables[key]
 
 
 def may_match(shape: str, queries: list[tuple[Query, tuple[str, ...]]]) -> tuple[Query, ...]:
