@@ -71,8 +71,6 @@ class Pattern:
     regex: str
     # A line can match only if it holds one of these texts, in this letter case. Empty means any line can.
     keywords: tuple[str, ...] = ()
-    # False lets the readers pass over lines that are nothing but a known row of metrics.
-    in_metric_lines: bool = True
     longest: int = 500  # characters of a hit's line to keep
 
 

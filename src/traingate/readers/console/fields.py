@@ -17,7 +17,7 @@ _NUMBER = re.compile(
             (?:0{{1,3}}(?:,000)++(?!0)(?:\.0++)?|0++,0++(?![.,]0)(?<!\(0,0)|0++(?:\.(?!\.)0*+)?|\.0++)
             (?:[eE][-+]?0{{1,3}}(?!0))?
           | (?<![\w./])(?:
-                (?i:nan|infinity|inf)(?![\w/]|-[a-z]|\.[a-z])
+                (?i:nan|infinity|inf)(?!\w|[-./](?!nan|inf)[a-z])
               | (?:nan|NaN|inf)(?=[A-Z]|step|iter|epoch|loss|slurm|srun)  # glued to the next line
             )
           | (?<![\w.])\xe2\x88\x9e
@@ -79,7 +79,7 @@ def fields_of(shape: str, names: Mapping[str, str], *, evaluating: bool = False)
         gap = _read_gap(text)
         evaluating = evaluating if gap.evaluating is None else gap.evaluating
         meaning = vocabulary.meaning_of(names[gap.name]) if gap.name in names else gap.meaning
-        if gap.name in {"", "took"} and text != "/":
+        if gap.name.strip(")") in {"", "took"} and text != "/":
             meaning = postponed or _unnamed(text, match, last)
         elif text == "/":
             meaning = Meaning(TOTAL, TOTAL) if last and last.meaning.metric == PLACE else None
