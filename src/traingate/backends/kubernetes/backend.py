@@ -3,28 +3,20 @@
 import asyncio
 import base64
 import contextlib
-import functools
 import io
 import os
-import time
 from collections.abc import AsyncIterator, Mapping
 
 from traingate.backends.base import Backend
 from traingate.backends.kubernetes import doctor, layout
 from traingate.backends.kubernetes.follower import Follower
-from traingate.backends.kubernetes.kubectl import Kubectl
 from traingate.backends.kubernetes.manifests import SECRET_KEY, Manifests, owned_by
-from traingate.backends.kubernetes.orphans import Signature
 from traingate.backends.kubernetes.outputs import merge_outputs
-from traingate.backends.kubernetes.podspec import Json
-from traingate.backends.kubernetes.poller import Poller
-from traingate.backends.kubernetes.shipping import Shipper
+from traingate.backends.kubernetes.session import Session
 from traingate.model.errors import InfrastructureError
 from traingate.model.hardware import Probe
 from traingate.model.launch import Event, Launch, Workspace
 from traingate.model.target import KubernetesTarget
-
-_TIDY_S = 10  # how long `close` waits to see the cluster's garbage collector finish
 
 
 class KubernetesBackend(Backend[KubernetesTarget]):
@@ -32,17 +24,11 @@ class KubernetesBackend(Backend[KubernetesTarget]):
 
     def __init__(self, target: KubernetesTarget, workspace: Workspace) -> None:
         super().__init__(target, workspace)
-        self._kind = layout.workload_kind(target)
-        self._kinds = ",".join(dict.fromkeys((self._kind, layout.JOBS)))
-        self._kubectl = Kubectl(target)
         self._manifests = Manifests(target, workspace)
-        self._poller = Poller(self._kubectl, self._kind, workspace.run_id)
-        self._signature = Signature(self._kubectl, workspace, self._kinds)
-        self._shipper = Shipper(self._kubectl, self._manifests, self._create)
+        self._session = Session.of(target, workspace)
+        self._kubectl = self._session.kubectl
         self._followers: dict[str, Follower] = {}
-        self._untouched: set[str] = set()  # launches that this process tried to submit, and that never got there
-        self._doomed: set[str] = set()
-        self._deleting = asyncio.Lock()
+        self._unsent: set[str] = set()  # launches that this process tried to submit, and that never got there
 
     def plan(self, launch: Launch) -> str:
         from ruamel.yaml import YAML
@@ -60,79 +46,47 @@ class KubernetesBackend(Backend[KubernetesTarget]):
 
     async def submit(self, launch: Launch) -> None:
         follower = self._follower(launch)
-        self._untouched.add(launch.id)
-        workload = (await follower.state()).workload
-        if workload:
-            self._untouched.discard(launch.id)
+        self._unsent.add(launch.id)
+        await self._session.signature.user()
+        if workload := (await follower.state()).workload:
+            self._unsent.discard(launch.id)
             if await self._kubectl.run("get", "configmaps", f"--selector={layout.LAUNCH}={launch.id}", "--output=name"):
                 return
-        shipment = await self._shipper.ship(launch)
+        shipment = await self._session.shipper.ship(launch, self.target)
         if not workload:
             manifest = self._manifests.workload(launch, shipment.parts)
-            await self._signature.user()
-            self._untouched.discard(launch.id)
-            self._signature.keep_alive(at_once=False)
+            self._unsent.discard(launch.id)
             follower.just_submitted()
-            workload = await self._create(owned_by(shipment.owner, [manifest])[0] if shipment.owner else manifest)
+            workload = await self._session.create(
+                owned_by(shipment.owner, [manifest])[0] if shipment.owner else manifest
+            )
         belongings = self._manifests.belongings(launch, self.workspace.secrets, shipment.inline)
         await self._kubectl.create(owned_by(workload, belongings))
 
-    async def _create(self, manifest: Json) -> Json:
-        """Create a Job or a JobSet, and return it as the cluster has it."""
-        made = await self._kubectl.create([await self._signature.signed(manifest)], echo=True)
-        name = manifest["metadata"]["name"]
-        kind = layout.JOBS if manifest["kind"] == "Job" else layout.JOBSETS
-        for found in made or await self._kubectl.items(kind, f"--field-selector=metadata.name={name}"):
-            return found
-        raise InfrastructureError(f"The job {name} was deleted while it was being submitted.")
-
     def follow(self, launch: Launch) -> AsyncIterator[Event]:
-        self._signature.keep_alive(at_once=True)
+        self._session.signature.keep_alive(at_once=True)
         return self._follower(launch).events()
 
     async def stop(self, launch: Launch, *, stacks: bool = False) -> None:
-        if launch.id not in self._untouched:
+        if launch.id not in self._unsent:
             await self._follower(launch).stop(stacks=stacks)
 
     async def collect(self, launch: Launch) -> None:
-        if launch.id in self._untouched:
+        if launch.id in self._unsent:
             return
         try:
             await asyncio.to_thread(merge_outputs, self._follower(launch).archives(), launch.output)
         except OSError as error:
             raise InfrastructureError(f"The job's output could not be put in {launch.output}: {error}.") from None
         finally:
-            await self._delete(launch.id)
-
-    async def _delete(self, launch_id: str) -> None:
-        """One call deletes all jobs that were asked for meanwhile. The garbage collector takes what they own."""
-        self._doomed.add(launch_id)
-        async with self._deleting:
-            await asyncio.sleep(0)
-            if launch_id in self._doomed:
-                names = sorted(self._doomed)
-                await self._kubectl.run("delete", self._kind, *names, "--ignore-not-found", "--wait=false")
-                self._doomed.difference_update(names)
+            # The output is here, so a failure to delete is no reason to doubt the test. `close` tries again.
+            with contextlib.suppress(InfrastructureError):
+                await self._session.delete(launch.id)
 
     async def close(self, *, finished: bool) -> None:
-        self._poller.close()
-        self._signature.close()
         for follower in self._followers.values():
             follower.discard_archives()
-        if finished and (self._followers.keys() - self._untouched or self._shipper.has_sent):
-            with contextlib.suppress(InfrastructureError):  # whatever is left has a deadline
-                await self._tidy()
-
-    async def _tidy(self) -> None:
-        selector = f"--selector={layout.RUN}={self.workspace.run_id}"
-        give_up = time.monotonic() + _TIDY_S
-        # As a table, for which the server leaves out the ConfigMaps' contents.
-        while left := await self._kubectl.run("get", f"{self._kinds},pods,configmaps", selector, "--no-headers"):
-            if any(line.startswith(b"job") for line in left.splitlines()):
-                await self._kubectl.run("delete", self._kinds, selector, "--ignore-not-found", "--wait=false")
-            if time.monotonic() > give_up:
-                return
-            await asyncio.sleep(1)
+        await self._session.close(finished=finished)
 
     async def recall_secrets(self, launch: Launch) -> Mapping[str, str]:
         if not launch.job.secrets:
@@ -142,13 +96,12 @@ class KubernetesBackend(Backend[KubernetesTarget]):
         return {key.removeprefix(SECRET_KEY): os.fsdecode(base64.b64decode(value)) for key, value in data.items()}
 
     async def cancel_orphans(self) -> list[str]:
-        return await self._signature.cancel_orphans()
+        return await self._session.signature.cancel_orphans()
 
     async def examine(self) -> list[Probe]:
         return await doctor.examine(self._kubectl, self.target)
 
     def _follower(self, launch: Launch) -> Follower:
         if launch.id not in self._followers:
-            delete = functools.partial(self._delete, launch.id)
-            self._followers[launch.id] = Follower(launch, self.target, self._kubectl, self._poller, delete)
+            self._followers[launch.id] = Follower(launch, self.target, self._session)
         return self._followers[launch.id]

@@ -59,7 +59,7 @@ async def _probe(name: str, attempt: Awaitable[str], if_refused: Literal["failed
 
 
 async def _cluster(kubectl: Kubectl) -> str:
-    user = await kubectl.run("auth", "whoami", "--output=jsonpath={.status.userInfo.username}")
+    user = await kubectl.whoami()
     version = json.loads(await kubectl.run("get", "--raw=/version"))
     if int(version["minor"].rstrip("+")) < OLDEST_MINOR:
         raise InfrastructureError(

@@ -14,6 +14,12 @@ _NEVER_LAUNCHED = {
     "no-dns": Ended(None, Cause.NETWORK, "the pods' names do not resolve in the cluster's DNS"),
     "no-tree": Ended(None, None, "the working tree could not be unpacked in the pod; its log says why"),
 }
+_LOSSES = {
+    "none": "was gone before its output was collected",
+    "damaged": "not all of its output could be packed; is the node's disk full?",
+    "part": "its log and output were too large to keep, and were not collected within {}; "
+    "run `wait` sooner, or raise the target's `hold`",
+}
 _STOPPED = 143
 
 
@@ -93,12 +99,5 @@ def _interruption(cut_short: Sequence[Node], stopped: bool) -> Ended:
 def _losses(nodes: Sequence[Node], hold: float) -> Iterator[Ended]:
     """A NaN may be in what is missing, so such a job never passes."""
     for node in nodes:
-        if not (node.delivery.log_is_whole and node.delivery.output_is_whole):
-            what = "output" if node.delivery.log_is_whole else "log"
-            detail = (
-                f"pod {node.pod.name} exited with 0, but part of its {what} is lost: it was too large to keep, and was "
-                f"not collected within {duration_text(hold)}. Run `wait` sooner, or raise the target's `hold`"
-            )
-            if not node.delivery.archive.exists():
-                detail = f"pod {node.pod.name} exited with 0, but was gone before its output was collected"
-            yield Ended(None, None, detail)
+        if loss := _LOSSES.get(node.delivery.extent):
+            yield Ended(None, None, f"pod {node.pod.name} exited with 0, but {loss.format(duration_text(hold))}")

@@ -3,39 +3,32 @@
 import asyncio
 import functools
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 from traingate.backends.kubernetes.ending import Node, ending
 from traingate.backends.kubernetes.frames import Delivery
-from traingate.backends.kubernetes.kubectl import Kubectl
 from traingate.backends.kubernetes.layout import Shape
 from traingate.backends.kubernetes.link import Link
-from traingate.backends.kubernetes.poller import Poller
+from traingate.backends.kubernetes.session import Session
 from traingate.backends.kubernetes.states import JobState, Pod
+from traingate.backends.limits import RECONNECT
 from traingate.model.causes import Cause
 from traingate.model.errors import InfrastructureError
 from traingate.model.launch import Connection, Ended, Event, Launch, Output, Queued, Started
 from traingate.model.target import KubernetesTarget
 from traingate.model.units import duration_text
 
-OUTAGE_S = 300  # how long the cluster, or a pod, may be out of reach
 _EXPLANATION_S = 60  # how long the kubelet may take to say why a container ended
 _OBEY_S = 2.5  # how long pods may take to stop before their job is deleted
 _API = -1  # stands beside the nodes' numbers, for the API server
 
 
 class Follower:
-    def __init__(
-        self,
-        launch: Launch,
-        target: KubernetesTarget,
-        kubectl: Kubectl,
-        poller: Poller,
-        delete: Callable[[], Awaitable[None]],
-    ) -> None:
-        self._launch, self._target, self._kubectl, self._poller = launch, target, kubectl, poller
-        self._delete = delete
+    def __init__(self, launch: Launch, target: KubernetesTarget, session: Session) -> None:
+        self._launch, self._target, self._session = launch, target, session
+        self._poller = session.poller
+        self._patience = RECONNECT.seconds()
         self._shape = Shape.of(launch.id, launch.job, target)
         self._events: asyncio.Queue[Event | BaseException] = asyncio.Queue(16)
         self._links: list[Link] = []
@@ -85,7 +78,7 @@ class Follower:
         if self._links:
             await self._end_pods("stacks" if stacks else "stop")
         elif not (await self.state()).over:
-            await self._delete()
+            await self._session.delete(self._launch.id)
 
     async def _end_pods(self, word: str) -> None:
         self._order_all(word)
@@ -94,7 +87,7 @@ class Follower:
                 for link in self._links:
                     await link.ended.wait()
         except TimeoutError:
-            await self._delete()
+            await self._session.delete(self._launch.id)
 
     async def _tell(self) -> None:
         try:
@@ -147,7 +140,7 @@ class Follower:
             await self._events.put(Output(data, node))
 
         delivery = Delivery(self._archive(node), on_log)
-        return Link(self._kubectl, pod, delivery, self._look, functools.partial(self._reach, node))
+        return Link(self._session.kubectl, pod, delivery, self._look, functools.partial(self._reach, node))
 
     async def _follow_pods(self, links: list[Link]) -> None:
         async def end_the_rest_after(link: Link) -> None:
@@ -194,8 +187,8 @@ class Follower:
         was_up = not self._outages
         if trouble is None:
             self._outages.pop(party, None)
-        elif time.monotonic() - self._outages.setdefault(party, time.monotonic()) > OUTAGE_S:
-            message = f"The job {self._launch.id} has been out of reach for {duration_text(OUTAGE_S)}. {trouble}"
+        elif time.monotonic() - self._outages.setdefault(party, time.monotonic()) > self._patience:
+            message = f"The job {self._launch.id} has been out of reach for {duration_text(self._patience)}. {trouble}"
             raise InfrastructureError(message, Cause.NETWORK)
         if was_up != (not self._outages):
             await self._events.put(Connection(not self._outages, trouble or ""))

@@ -5,13 +5,14 @@ import base64
 import contextlib
 import gzip
 import io
+import time
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-SILENCE_S = 45  # a live stream says `idle` every 5 s
+SILENCE_S = 45  # a live stream says `idle` every second
 
 
 class BrokenStreamError(Exception):
@@ -42,8 +43,8 @@ class Delivery:
     on_log: Callable[[bytes], Awaitable[None]]
     offset: int = 0
     record: Record | None = None
-    log_is_whole: bool = True
-    output_is_whole: bool = False
+    extent: str = "none"  # of log and output: whole, part (they were too large to keep) or damaged
+    heard: float = field(default_factory=time.monotonic)
 
     async def read(self, stream: Source) -> AsyncIterator[str]:
         """Take in frames up to the last, and yield the kind of each."""
@@ -60,6 +61,7 @@ class Delivery:
             line = await stream.readline()
         if not line.endswith(b"\n"):
             raise BrokenStreamError
+        self.heard = time.monotonic()
         kind, *words = line.decode().split()
         match kind, words:
             case "log", [start, size]:
@@ -70,15 +72,14 @@ class Delivery:
                 self.record = Record()
             case "output", [size, extent]:
                 await self._output(stream, int(size))
-                self.output_is_whole = extent == "whole"
+                self.extent = extent
         return kind
 
     async def _log(self, stream: Source, position: int, size: int) -> None:
         if position > self.offset:
-            self.log_is_whole = False
             await self.on_log(b"\ntraingate: %d bytes of this pod's log are lost here\n" % (position - self.offset))
             self.offset = position
-        async for piece in _pieces(stream, size):
+        async for piece in self._pieces(stream, size):
             new = piece[max(0, self.offset - position) :]
             position += len(piece)
             if new:
@@ -88,19 +89,19 @@ class Delivery:
     async def _output(self, stream: Source, size: int) -> None:
         partial = self.archive.with_suffix(".partial")
         with partial.open("wb") as file:
-            async for piece in _pieces(stream, size):
+            async for piece in self._pieces(stream, size):
                 file.write(piece)
         partial.replace(self.archive)
 
-
-async def _pieces(stream: Source, size: int) -> AsyncIterator[bytes]:
-    while size:
-        async with asyncio.timeout(SILENCE_S):
-            piece = await stream.read(min(size, 2**18))
-        if not piece:
-            raise BrokenStreamError
-        size -= len(piece)
-        yield piece
+    async def _pieces(self, stream: Source, size: int) -> AsyncIterator[bytes]:
+        while size:
+            async with asyncio.timeout(SILENCE_S):
+                piece = await stream.read(min(size, 2**18))
+            if not piece:
+                raise BrokenStreamError
+            size -= len(piece)
+            self.heard = time.monotonic()
+            yield piece
 
 
 class Parcel:

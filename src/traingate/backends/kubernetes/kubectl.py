@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ INSTALL_JOBSET = (
 
 # What kubectl says, what that means, and the sentence for it. The first match counts. Only NETWORK is tried again.
 _ERRORS = (
-    (r'resource type "jobsets"|no matches for kind "JobSet"', None, INSTALL_JOBSET),
+    (r'resource type "jobsets"|no matches for kind "JobSet"|\(NotFound\).*jobsets', None, INSTALL_JOBSET),
     (
         r"Unauthorized|must be logged in|provide credentials|getting credentials",
         Cause.AUTH,
@@ -47,6 +48,7 @@ _ERRORS = (
         "The cluster can't be reached ({}); check your network, and the target's `context`.",
     ),
 )
+_FIRST_CONTACT_S = 25
 _NOISE = re.compile(r"[EWI]\d{4} \d\d:|Warning:|See 'kubectl|Error from server \(AlreadyExists\)")
 _PREAMBLE = re.compile(r'^(error: |Error from server( \(\w+\))?: )?(error when creating "STDIN": )?')
 
@@ -68,11 +70,24 @@ class Kubectl:
         self.argv = ["kubectl", *(f"--{flag}={value}" for flag, value in flags.items() if value)]
         self._turns = asyncio.Semaphore(6)  # each process takes 50 MB and a tenth of a second
 
-    async def run(self, *args: str, stdin: bytes | None = None, timeout: float = 25) -> bytes:
+    async def run(self, *args: str, stdin: bytes | None = None, timeout: float = 60) -> bytes:
         done = await self._call(args, stdin, timeout)
         if done.code:
             raise failure(done.err)
         return done.out
+
+    async def whoami(self) -> bytes:
+        """A run's first call. A cluster that can't be reached now is a wrong setting more often than an outage."""
+        give_up = time.monotonic() + _FIRST_CONTACT_S
+        pauses = [3, 1]
+        while True:
+            try:
+                query = "--output=jsonpath={.status.userInfo.username}"
+                return await self.run("auth", "whoami", query, timeout=max(1, give_up - time.monotonic()))
+            except InfrastructureError as error:
+                if error.permanent or not pauses or time.monotonic() + 5 > give_up:
+                    raise InfrastructureError(str(error), error.cause) from None
+                await asyncio.sleep(pauses.pop())
 
     async def items(self, kinds: str, *args: str) -> list[dict[str, Any]]:
         return _objects(await self.run("get", kinds, *args, "--output=json"))
@@ -96,7 +111,12 @@ class Kubectl:
 
     async def _call(self, args: Sequence[str], stdin: bytes | None, timeout: float) -> tools.Completed:
         async with self._turns:
-            return await tools.call([*self.argv, *args], stdin=stdin, timeout=timeout)
+            try:
+                return await tools.call([*self.argv, *args], stdin=stdin, timeout=timeout)
+            except InfrastructureError as error:
+                if error.permanent:
+                    raise
+                return tools.Completed(1, b"", f"kubectl timed out after {timeout:.0f} s")
 
 
 def _objects(output: bytes) -> list[dict[str, Any]]:

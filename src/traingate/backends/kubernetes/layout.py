@@ -15,6 +15,7 @@ WORK, INPUT = "/traingate", "/traingate-in"  # their folders
 POD_SCRIPT = ("bash", f"{INPUT}/pod.sh")
 
 JOBS, JOBSETS = "jobs.batch", "jobsets.jobset.x-k8s.io"
+KINDS = {"Job": JOBS, "JobSet": JOBSETS}
 
 KEPT_S = 24 * 3600  # how long a finished job, with its logs, waits for `wait`
 PARCEL_BYTES = 6 * 2**20  # in base64, and with the runtime's line headers, this stays under a log's 10 MiB

@@ -14,6 +14,7 @@ from traingate.backends.kubernetes.states import JobState, Pod
 from traingate.model.causes import Cause
 from traingate.model.errors import InfrastructureError
 
+_QUIET_S = 3
 _DELETED_S = 60  # a pod on a dead node is "terminating" for ever
 
 
@@ -87,8 +88,10 @@ class Link:
         command = ["exec", "--stdin", self.pod.name, f"--container={KEEPER}", "--", *POD_SCRIPT, "stream"]
         argv = [*self.kubectl.argv, *command, str(self.delivery.offset)]
         self._process = process = await tools.spawn(argv, stdin=asyncio.subprocess.PIPE)
-        assert process.stdin and process.stdout and process.stderr  # noqa: PT018
+        assert process.stdout
+        assert process.stderr
         complaint = asyncio.create_task(process.stderr.read())
+        listener = asyncio.create_task(self._notice_silence())
         try:
             self._say(self._order)
             async for kind in self.delivery.read(process.stdout):
@@ -107,5 +110,14 @@ class Link:
         finally:
             self._process = None
             complaint.cancel()
-            await asyncio.wait([complaint])
+            listener.cancel()
+            await asyncio.gather(complaint, listener, return_exceptions=True)
             await tools.kill(process)
+
+    async def _notice_silence(self) -> None:
+        """A network that drops packets breaks no connection for a long time, and must not pass for a stalled job."""
+        self.delivery.heard = time.monotonic()
+        while True:
+            await asyncio.sleep(1)
+            if time.monotonic() - self.delivery.heard > _QUIET_S:
+                await self.on_reach(f"No word from pod {self.pod.name}.")

@@ -9,28 +9,25 @@ from collections import defaultdict
 from traingate.backends.kubernetes import layout
 from traingate.backends.kubernetes.kubectl import Kubectl
 from traingate.backends.kubernetes.states import Json, dig
+from traingate.backends.limits import ORPHAN
 from traingate.model.causes import Cause
 from traingate.model.errors import InfrastructureError
 from traingate.model.launch import Workspace
 
-SILENT_S = 300
-_BEAT_S = 45
+_BEAT_S = 30
 
 
 class Signature:
     def __init__(self, kubectl: Kubectl, workspace: Workspace, kinds: str) -> None:
         self._kubectl, self._workspace, self._kinds = kubectl, workspace, kinds
-        self._user: str | None = None
-        self._lock = asyncio.Lock()
+        self._beat_s = min(_BEAT_S, max(1, ORPHAN.seconds() / 4))
+        self._user: asyncio.Task[bytes] | None = None
         self._beating: asyncio.Task[None] | None = None
 
     async def user(self) -> str:
         """Who the cluster takes us for, since on CI runners everybody has the same local name."""
-        async with self._lock:
-            if self._user is None:
-                name = await self._kubectl.run("auth", "whoami", "--output=jsonpath={.status.userInfo.username}")
-                self._user = hashlib.sha256(name).hexdigest()[:16]
-            return self._user
+        self._user = self._user or asyncio.create_task(self._kubectl.whoami())
+        return hashlib.sha256(await asyncio.shield(self._user)).hexdigest()[:16]
 
     async def signed(self, manifest: Json) -> Json:
         metadata = manifest["metadata"]
@@ -40,17 +37,18 @@ class Signature:
 
     def keep_alive(self, *, at_once: bool) -> None:
         """`at_once` is for a run that is being picked up, whose signature may be old."""
-        self._beating = self._beating or asyncio.create_task(self._beat(0 if at_once else _BEAT_S))
+        self._beating = self._beating or asyncio.create_task(self._beat(at_once))
 
     def close(self) -> None:
-        if self._beating:
-            self._beating.cancel()
+        for task in filter(None, (self._beating, self._user)):
+            task.cancel()
 
-    async def _beat(self, pause: float) -> None:
+    async def _beat(self, at_once: bool) -> None:
+        pause = 0 if at_once else self._beat_s
         selector = f"--selector={layout.RUN}={self._workspace.run_id},{layout.DETACHED}=false"
         while not self._workspace.detached:
             await asyncio.sleep(pause)
-            pause = _BEAT_S
+            pause = self._beat_s
             with contextlib.suppress(InfrastructureError):  # the jobs' followers report an outage
                 beat = f"{layout.HEARTBEAT}={int(time.time())}"
                 await self._kubectl.run("annotate", self._kinds, selector, "--overwrite", beat)
@@ -68,15 +66,15 @@ class Signature:
         for item in found:
             runs[item["metadata"]["labels"][layout.RUN]].append(item)
         orphans = [
-            item for items in runs.values() if max(map(_last_beat, items)) < time.time() - SILENT_S for item in items
+            item
+            for items in runs.values()
+            if max(map(_last_beat, items)) < time.time() - ORPHAN.seconds()
+            for item in items
         ]
         if orphans:
-            names = [f"{_KINDS[item['kind']]}/{item['metadata']['name']}" for item in orphans]
+            names = [f"{layout.KINDS[item['kind']]}/{item['metadata']['name']}" for item in orphans]
             await self._kubectl.run("delete", *names, "--ignore-not-found", "--wait=false")
         return [item["metadata"]["name"] for item in orphans if layout.LAUNCH in item["metadata"]["labels"]]
-
-
-_KINDS = {"Job": layout.JOBS, "JobSet": layout.JOBSETS}
 
 
 def _last_beat(item: Json) -> float:

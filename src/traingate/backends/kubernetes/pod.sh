@@ -6,7 +6,7 @@
 #   stream OFFSET  started in the keeper by `kubectl exec`: sends frames, and takes `stop`, `stacks` and `done`
 #
 # Frames are lines, some followed by SIZE bytes: `log OFFSET SIZE`, `idle`, `end CODE WHY STARTED ENDED`, and last
-# `output SIZE whole|part`. Where nobody takes them live, the keeper leaves the same frames in its container's log.
+# `output SIZE whole|part|damaged`. If nobody takes them live, the keeper leaves them in its container's log.
 
 slice=0
 [[ $tg_slices -eq 1 ]] || slice=${TRAINGATE_JOB_NAME##*-}
@@ -91,6 +91,7 @@ launch() {
   [[ $nodes -eq 1 ]] || host_of 0
   export TRAINGATE_MASTER_ADDR=$host TRAINGATE_MASTER_PORT=29500 TRAINGATE_NODE_RANK=$node
   export TRAINGATE_OUTPUT=$PWD/output TRAINGATE_SCRATCH=$PWD/scratch TRAINGATE_CACHE=${tg_cache:-$PWD/cache}
+  ulimit -Sc 0  # a core file would fill the node's disk, and the launch script asks for stacks only without one
   now >started
   cd tree && exec "$BASH" "$tg_in/launch.sh"
 }
@@ -139,7 +140,12 @@ send_log() {
 
 send_end() { echo "end $(cat record 2>/dev/null)"; }
 
-send_output() { echo "output $(stat -c %s "$1") $2"; cat "$1"; }
+send_output() {
+  local extent=$2
+  [[ ! -e damaged ]] || extent=damaged
+  echo "output $(stat -c %s "$1") $extent"
+  cat "$1"
+}
 
 stream() {
   local offset=$1 word turn=0 ended=
@@ -151,7 +157,7 @@ stream() {
       send_log
       [[ ! $ended ]] || send_end
     fi
-    ((turn++ % 20)) || echo idle
+    ((turn++ % 4)) || echo idle
     read -r -t 0.25 word
     case $? in
       0) [[ ! -p control ]] || echo "$word" 1<>control ;;
@@ -219,8 +225,8 @@ keep() {
   : >ended
   ended=$SECONDS
   mkdir -p output
-  tar -cf output.tar -C output . 2>/dev/null
-  : >packed
+  tar -cf output.tar -C output . || : >damaged
+  : >>output.tar >packed
   # Most often traingate takes everything and deletes the pod, and nothing need pass through the cluster's logs.
   [[ ! -e watched ]] || linger $((tg_hold < 20 ? tg_hold : 20)) '[[ ! $terminated || ! -e fetched ]]'
   [[ ! $terminated || -e started && ! -e fetched ]] || exit 0

@@ -141,9 +141,10 @@ def _is_relative(source: str) -> bool:
 
 def _with_user_spec(spec: Json, job: Job, target: KubernetesTarget) -> Json:
     extra = dict(target.pod)
-    containers = extra.get("containers", [])
-    if not isinstance(containers, list) or not all(isinstance(container, dict) for container in containers):
-        raise UsageError(f"targets.{job.target_name}.pod.containers must be a list of maps.")
+    containers = _list_of_maps(extra, "containers", job)
+    _list_of_maps(extra, "volumes", job)
+    for container in containers:
+        _list_of_maps(container, "volumeMounts", job)
     # An entry with no image can't be a container of its own, so whatever it is called, it amends the test's.
     extra["containers"] = [
         container if "image" in container or container.get("name") == KEEPER else container | {"name": TEST}
@@ -162,8 +163,16 @@ def _with_user_spec(spec: Json, job: Job, target: KubernetesTarget) -> Json:
     return merged
 
 
-def _holds(mount: Any, path: str) -> bool:
-    return isinstance(mount, dict) and PurePosixPath(path).is_relative_to(str(mount.get("mountPath")))
+def _list_of_maps(holder: Json, key: str, job: Job) -> list[Json]:
+    """The lists that traingate has entries of its own in. The API server checks the rest."""
+    entries = holder.get(key, [])
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise UsageError(f"targets.{job.target_name}.pod: {key} must be a list of maps.")
+    return entries
+
+
+def _holds(mount: Json, path: str) -> bool:
+    return PurePosixPath(path).is_relative_to(str(mount.get("mountPath")))
 
 
 def _merge(ours: Any, theirs: Any) -> Any:

@@ -15,6 +15,7 @@ from traingate.backends.kubernetes.podspec import Json
 from traingate.backends.tree import pack_tree
 from traingate.model.errors import InfrastructureError
 from traingate.model.launch import Launch
+from traingate.model.target import KubernetesTarget
 
 LARGEST_TREE = 200 * 2**20  # packed; it lies in the cluster's etcd, which has 2 GiB unless it was given more
 _INLINE = 256 * 2**10  # a smaller one travels in each job's own ConfigMap
@@ -46,13 +47,8 @@ class Shipper:
         self._timer: _Timer | None = None
         self._lock = asyncio.Lock()
 
-    @property
-    def has_sent(self) -> bool:
-        return self._timer is not None
-
-    async def ship(self, launch: Launch) -> Shipment:
+    async def ship(self, launch: Launch, target: KubernetesTarget) -> Shipment:
         """Each tree is packed once in a run, and a large one is sent once, before any pod holds an accelerator."""
-        target = self._manifests.target
         async with self._lock:
             if launch.tree not in self._packed:
                 self._packed[launch.tree] = await asyncio.to_thread(_pack, launch.tree)
@@ -60,7 +56,8 @@ class Shipper:
             if len(packed) <= _INLINE and not target.queue:
                 return Shipment(packed)
             # A suspended Job's own deadline does not run.
-            timer = await self._timer_for(launch, layout.KEPT_S if target.queue else 0)
+            needed = layout.deadline_s(launch.job, target) + (layout.KEPT_S if target.queue else 0)
+            timer = await self._timer_for(launch, needed)
             owner = timer.job if target.queue else None
             if len(packed) <= _INLINE:
                 return Shipment(packed, owner=owner)
@@ -68,8 +65,7 @@ class Shipper:
                 timer.parts[launch.tree] = await self._upload(packed, timer.job)
             return Shipment(parts=tuple(timer.parts[launch.tree]), owner=owner)
 
-    async def _timer_for(self, launch: Launch, extra_s: int) -> _Timer:
-        needed = layout.deadline_s(launch.job, self._manifests.target) + extra_s
+    async def _timer_for(self, launch: Launch, needed: int) -> _Timer:
         if self._timer is None or self._timer.expires < time.time() + needed:
             expires = time.time() + needed + _SPARE_S
             manifest = self._manifests.timer(self._new_name("timer"), needed + _SPARE_S, launch.job.image)

@@ -81,6 +81,9 @@ class Pod:
             if reason in _START_FAILURES or (container["name"] == KEEPER and state.get("exitCode") == 127 and message):
                 hint = "; the image must have bash" if '"bash"' in message else ""
                 return Ended(None, None, f"pod {self.name} can't start: {message or reason}{hint}", permanent=True)
+            if state.get("exitCode") and container in status.get("initContainerStatuses", ()) and not self.started_at():
+                detail = f"the init container {container['name']} of pod {self.name} exited with {state['exitCode']}"
+                return Ended(None, None, detail, permanent=True)
         return None
 
     def misfortune(self) -> Ended | None:
@@ -137,7 +140,9 @@ class JobState:
         if any(dig(job, "status", "failedIndexes") for job in self.jobs):
             return False
         pods = [pod for pod in self.by_node().values() if not pod.deleted]
-        return self.suspended or sum(pod.started_at(KEEPER) is not None for pod in pods) < self.shape.nodes
+        return (
+            self.suspended or sum(bool(pod.started_at() and pod.started_at(KEEPER)) for pod in pods) < self.shape.nodes
+        )
 
     @property
     def over(self) -> bool:
@@ -182,7 +187,9 @@ class JobState:
             return next(self._messages("FailedCreate"), default)
         # The job's own files can only be made after the job, so a first attempt to mount them may fail.
         troubles = self._messages("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
-        return next((one for one in troubles if '"traingate-in"' not in one), "pulling the image and starting")
+        held_up = filter(None, (dig(pod.state(TEST, "waiting"), "message") for pod in pods))
+        reasons = [*held_up, *(one for one in troubles if '"traingate-in"' not in one)]
+        return reasons[0] if reasons else "pulling the image and starting"
 
     def _messages(self, *reasons: str) -> Iterator[str]:
         events: Iterable[Json] = reversed(self.warnings)
@@ -192,6 +199,8 @@ class JobState:
         """What the cluster did to the job as a whole. It still knows when the pods are gone."""
         for failed in filter(None, (condition(one, "Failed", "FailureTarget") for one in self._holders())):
             if failed.get("reason") == "DeadlineExceeded":
+                if not self.pods:  # had it started in time, its pods would have kept the timeout, and still be there
+                    return Ended(None, Cause.QUEUE_TIMEOUT, "the Job reached its deadline while it waited to start")
                 return Ended(None, Cause.TIME_LIMIT, "the Job reached its deadline (activeDeadlineSeconds)")
             if evicted := re.search(r"Pod \S+/(\S+) has condition DisruptionTarget", failed.get("message", "")):
                 return Ended(None, Cause.PREEMPTED, f"pod {evicted[1]} was evicted")

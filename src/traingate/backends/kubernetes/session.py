@@ -1,0 +1,89 @@
+"""What all jobs of a run in one namespace share: the poll, the tree, the heartbeat and the clearing up."""
+
+import asyncio
+import contextlib
+import time
+import weakref
+
+from traingate.backends.kubernetes import layout
+from traingate.backends.kubernetes.kubectl import Kubectl
+from traingate.backends.kubernetes.manifests import Manifests
+from traingate.backends.kubernetes.orphans import Signature
+from traingate.backends.kubernetes.podspec import Json
+from traingate.backends.kubernetes.poller import Poller
+from traingate.backends.kubernetes.shipping import Shipper
+from traingate.model.errors import InfrastructureError
+from traingate.model.launch import Workspace
+from traingate.model.target import KubernetesTarget
+
+_TIDY_S = 10  # how long to watch the cluster's garbage collector at the end
+
+
+class Session:
+    # A test that overrides one key of its target gets a backend of its own, which should not mean another upload.
+    _open: "weakref.WeakValueDictionary[tuple[object, ...], Session]" = weakref.WeakValueDictionary()
+
+    @classmethod
+    def of(cls, target: KubernetesTarget, workspace: Workspace) -> "Session":
+        key = (id(workspace), target.context, target.namespace, layout.workload_kind(target))
+        session = cls._open.get(key)
+        if session is None or session._closed:
+            session = cls._open[key] = cls(target, workspace)
+        return session
+
+    def __init__(self, target: KubernetesTarget, workspace: Workspace) -> None:
+        self._kind = layout.workload_kind(target)
+        self._kinds = ",".join(dict.fromkeys((self._kind, layout.JOBS)))
+        self._run = f"--selector={layout.RUN}={workspace.run_id}"
+        self.kubectl = Kubectl(target)
+        self.poller = Poller(self.kubectl, self._kind, workspace.run_id)
+        self.signature = Signature(self.kubectl, workspace, self._kinds)
+        self.shipper = Shipper(self.kubectl, Manifests(target, workspace), self.create)
+        self._doomed: set[str] = set()
+        self._deleting = asyncio.Lock()
+        self._has_written = False
+        self._closed = False
+
+    async def create(self, manifest: Json) -> Json:
+        """Create a Job or a JobSet unless it exists, and return it as the cluster has it."""
+        signed = await self.signature.signed(manifest)
+        self._has_written = True
+        self.signature.keep_alive(at_once=False)
+        made = await self.kubectl.create([signed], echo=True)
+        name = manifest["metadata"]["name"]
+        for found in made or await self.kubectl.items(
+            layout.KINDS[manifest["kind"]], f"--field-selector=metadata.name={name}"
+        ):
+            return found
+        raise InfrastructureError(f"The job {name} was deleted while it was being submitted.")
+
+    async def delete(self, launch_id: str) -> None:
+        """One call deletes all jobs that were asked for meanwhile. The garbage collector takes what they own."""
+        self._has_written = True
+        self._doomed.add(launch_id)
+        async with self._deleting:
+            await asyncio.sleep(0)
+            if launch_id in self._doomed:
+                names = sorted(self._doomed)
+                await self.kubectl.run("delete", self._kind, *names, "--ignore-not-found", "--wait=false")
+                self._doomed.difference_update(names)
+
+    async def close(self, *, finished: bool) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self.poller.close()
+        self.signature.close()
+        if finished and self._has_written:
+            await self.kubectl.run("delete", self._kinds, self._run, "--ignore-not-found", "--wait=false")
+            # All is on its way out, so a caller in a hurry loses nothing by cutting this short.
+            with contextlib.suppress(InfrastructureError, asyncio.CancelledError):
+                await self._see_it_go()
+
+    async def _see_it_go(self) -> None:
+        give_up = time.monotonic() + _TIDY_S
+        # As a table, for which the server leaves out the ConfigMaps' contents.
+        while await self.kubectl.run("get", "pods,configmaps", self._run, "--no-headers"):
+            if time.monotonic() > give_up:
+                return
+            await asyncio.sleep(0.7)
