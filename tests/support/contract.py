@@ -75,7 +75,8 @@ TESTS = {
 
 class BackendContract:
     @pytest.fixture(scope="class")
-    def ran(self, tmp_path_factory, target, backend_env):
+    @classmethod
+    def ran(cls, tmp_path_factory, target, backend_env):
         """One run for all cases, since a job's start costs seconds on a cluster."""
         with Project(tmp_path_factory.mktemp("contract") / "my prøject", backend_env | {"TOKEN": SECRET}) as project:
             project.write("sub dir/shipped.txt", "the tree arrived\n")

@@ -45,6 +45,9 @@ def main() -> None:
         _fail(str(error), error.exit_code)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), TraingateError.exit_code)
+    except Exception as error:  # noqa: BLE001 - Python's own exit code, 1, would blame the code under test
+        sys.excepthook(type(error), error, error.__traceback__)
+        _fail("this is a bug in traingate, so there is no verdict.", TraingateError.exit_code)
 
 
 def _fail(message: str, exit_code: int) -> None:
