@@ -1,5 +1,6 @@
 """Judging logs, metric files and folders that already exist."""
 
+import dataclasses
 import shutil
 import sys
 import tempfile
@@ -8,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from os import PathLike, fspath
+from os import PathLike, devnull, fsencode, fspath
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -44,15 +45,18 @@ def check(
     names = [fspath(path) for path in ([paths] if isinstance(paths, str | PathLike) else paths)]
     _require(names)
     job = _job(overrides, baseline)
-    references = {name: references_for(replace(job, name=name), Path.cwd(), None) for name in names}
+    jobs = {name: replace(job, name=_shown(name)) for name in names}
+    references = {name: references_for(job, Path.cwd(), None) for name, job in jobs.items()}
     folder = None if out is None else RunFolder.create(Path.cwd(), Path(out))
     tests: list[Judged] = []
-    times, seen = Counter(names), Counter[str]()
+    seen = Counter[str]()
     for name in names:
-        seen[name] += 1
         with _readable(name) as path:
-            for judged in _judge(replace(job, name=name), path, exit_code, references[name], overrides):
-                numbered = judged.having(repeat=seen[name]) if times[name] > 1 else judged
+            benchmarks = _benchmarks(path, overrides, plain=exit_code is None and job.checks.baseline is False)
+            for judged in benchmarks or [_judge(jobs[name], path, exit_code, references[name])]:
+                seen[judged.result.name] += 1
+                repeat = seen[judged.result.name]
+                numbered = judged.having(repeat=repeat) if repeat > 1 or names.count(name) > 1 else judged
                 tests.append(_filed(numbered, path, folder, lasts=path == Path(name)))
     status = overall(test.result.status for test in tests)
     result = Result(
@@ -75,9 +79,18 @@ def _require(names: Sequence[str]) -> None:
         raise UsageError("Standard input can be read only once. Give - once.")
     for name in names:
         path = Path(name)
-        if name != STANDARD_INPUT and not (name and path.exists()):
+        if name == STANDARD_INPUT:
+            continue
+        if not (name and path.exists()):
             siblings = map(str, path.parent.iterdir()) if path.parent.is_dir() else ()
             raise UsageError(f"There is no file or folder {name!r}.{did_you_mean(name, siblings)}")
+        if not (path.is_file() or path.is_dir() or path.is_fifo() or path.samefile(devnull)):
+            raise UsageError(f"{name} is neither a file, a folder nor a pipe.")
+
+
+def _shown(name: PathName) -> str:
+    """A file's name need not be UTF-8, but JSON must be."""
+    return fsencode(name).decode(errors="backslashreplace")
 
 
 def _job(overrides: Sequence[str], baseline: PathName | None) -> Job:
@@ -101,8 +114,6 @@ def _readable(name: str) -> Iterator[Path]:
         return
     if name == STANDARD_INPUT and sys.stdin is None:
         raise UsageError("Standard input is closed. Pipe a log in, or name its file.")
-    if name != STANDARD_INPUT and not path.is_fifo() and not path.samefile("/dev/null"):
-        raise UsageError(f"{name} is neither a file, a folder nor a pipe.")
     with tempfile.TemporaryDirectory(prefix="traingate-") as scratch:
         saved = Path(scratch, "log.txt")
         with writing(saved), saved.open("wb") as sink:
@@ -114,26 +125,39 @@ def _readable(name: str) -> Iterator[Path]:
         yield saved
 
 
-def _judge(
-    job: Job, path: Path, exit_code: int | None, references: References, overrides: Sequence[str]
-) -> list[Judged]:
+def _benchmarks(path: Path, overrides: Sequence[str], *, plain: bool) -> list[Judged]:
+    """A run folder of milabench holds one test for each benchmark."""
+    if not path.is_dir():
+        return []
+    from traingate.analysis import milabench
+
+    if not milabench.is_run(path):
+        return []
+    if not plain:
+        raise UsageError(f"{path} is a whole milabench run, so --exit-code and --baseline don't apply. Name one file.")
+    return milabench.judge_run(path, overrides)
+
+
+def _judge(job: Job, path: Path, exit_code: int | None, references: References) -> Judged:
     evidence = readers.read_path(path, judge.wanted(job))
+    if not path.is_dir():
+        evidence = dataclasses.replace(evidence, files={})  # a log alone can't show what its job left behind
     exit_code = evidence.exit_code if exit_code is None else exit_code
     copies = job.copies if isinstance(job.copies, int) else len({curve.rank for curve in evidence.curves} - {None})
     outcome = Outcome(exit_code=exit_code, ranks=max(copies, 1) if job.copies else 1)
     verdict = judge.judge(job, evidence, outcome, references)
     excerpt = () if verdict.status is Status.PASSED else readers.excerpt(path, verdict.line)
-    return [Judged.of(job.name, verdict, evidence, excerpt).having(exit_code=exit_code, weight=job.weight)]
+    return Judged.of(job.name, verdict, evidence, excerpt).having(exit_code=exit_code, weight=job.weight)
 
 
 def _filed(judged: Judged, path: Path, folder: RunFolder | None, *, lasts: bool) -> Judged:
     """Say where the evidence is. A run folder gets its own copy of a file; a folder, which may be huge, stays put."""
-    place = {"output" if path.is_dir() else "log": str(path.absolute()) if lasts else None}
+    place = {"output" if path.is_dir() else "log": _shown(path.absolute()) if lasts else None}
     if folder is None:
         return Judged(judged.having(**place).result)
     attempt = folder.attempt_dir(judged.result.label, 1)
     if not path.is_dir():
-        copy = attempt / f"log{path.suffix if path.suffix[1:].isalnum() else ''}"
+        copy = attempt / f"log{path.suffix if path.suffix.isascii() and path.suffix[1:].isalnum() else ''}"
         with writing(copy):
             shutil.copyfile(path, copy)
         place = {"log": folder.relative(copy)}

@@ -3,7 +3,7 @@
 import signal
 from dataclasses import dataclass
 
-from traingate.judge.diagnosis import crash_before_stop, crash_of_code, diagnose, ends_in_crash, named
+from traingate.judge.diagnosis import crash_before_stop, crash_of_code, diagnose, ends_in_crash, named, steps_left
 from traingate.model.causes import Cause, Fault
 from traingate.model.evidence import Evidence
 from traingate.model.job import Job
@@ -73,11 +73,20 @@ def _by_exit_code(check: bool | int, evidence: Evidence, outcome: Outcome) -> En
     expected = 0 if check is True else check
     codes = set(outcome.failed_ranks.values()) | ({outcome.exit_code} - {None})
     if codes == {expected}:
-        return Ending(Finding.of("exit_code", True, f"the job exited with {expected}"))
+        return _as_expected(check, evidence)
     fact = _first_failure(outcome) + (f", not {expected}" if expected else "")
     if codes == {0}:
         return Ending(Finding.of("exit_code", False, fact))
     return _failed(fact, diagnose(evidence, outcome))
+
+
+def _as_expected(check: bool | int, evidence: Evidence) -> Ending:
+    """A script can lose its trainer's exit code, as with `|| true` or `&`. Only plain proof overrules the code."""
+    if check is not True:
+        return Ending(Finding.of("exit_code", True, f"the job exited with {check}"))
+    if steps_left(evidence) and (crash := ends_in_crash(evidence)):
+        return _failed("the job exited with 0, but it had crashed before its last step", crash)
+    return Ending(Finding.of("exit_code", True, "the job exited with 0"))
 
 
 def _first_failure(outcome: Outcome) -> str:

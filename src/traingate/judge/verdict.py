@@ -78,6 +78,8 @@ def _own_fault(
         return None
     ended_well = ending.diagnosis is None and outcome.stop is not Stop.DOOMED
     doom = lasting_failure(job, evidence)
+    if doom and outcome.stop is Stop.DOOMED:
+        findings = [_unjudged(finding, doom) for finding in findings]
     overflow = failed.get("finite") if ending.diagnosis is None or ending.diagnosis.cause in _VAGUE else None
     if doom and doom.name == "finite":
         return _failed(doom, findings, _diagnosis(Cause.NAN_LOSS, doom, evidence))
@@ -90,6 +92,13 @@ def _own_fault(
         status = Status.FAILED if diagnosis.fault is Fault.CODE else Status.ERROR
         return Verdict(status, failed["cases"].message, tuple(findings), diagnosis, diagnosis.line)
     return None
+
+
+def _unjudged(finding: Finding, doom: Finding) -> Finding:
+    """traingate stopped the job for one failure, and so gave it no chance to meet its other checks."""
+    if finding.name == doom.name or finding.status not in (CheckStatus.FAILED, CheckStatus.MISSING):
+        return finding
+    return Finding(finding.name, CheckStatus.SKIPPED, f"not judged, since `{doom.name}` stopped the job")
 
 
 def _diagnosis(cause: Cause, finding: Finding, evidence: Evidence) -> Diagnosis:

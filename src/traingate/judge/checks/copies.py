@@ -52,5 +52,9 @@ def _samples(rates: Floats, warmup: int | None) -> Floats:
     if warmup is None:
         found = find_warmup(rates)
         warmup = 0 if found == 1 and len(rates) >= _TRIMMED_FROM else found  # trimming drops one slow sample
-    samples = np.sort(rates[warmup:][np.isfinite(rates[warmup:])])
+    return trimmed(rates[warmup:])
+
+
+def trimmed(rates: Floats) -> Floats:
+    samples = np.sort(rates[np.isfinite(rates)])
     return samples[1:-1] if len(samples) >= _TRIMMED_FROM else samples

@@ -17,10 +17,11 @@ def _pattern(name: str, regex: str, *keywords: str) -> Pattern:
 
 
 # One line for each compilation. `function` is its name, where the framework gives one.
-_JAX = _pattern(
-    "jax",
+_JAX = Pattern(
+    "compile:jax",
     r"Compiling (?:p?jit\()?(?P<function>[^\s()]{1,200})\)?(?: \(\d+\))? (?:with global shapes|for )",
-    "Compiling ",
+    ("Compiling ",),
+    longest=20_000,  # every parameter's shape is listed, and the batch's comes last
 )
 _TORCH = _pattern("torch", r"Recompiling function (?P<function>\S+)", "Recompiling function")
 _XLA = _pattern("xla", r"Compilation Analysis: Compilation Cause", "Compilation Cause")
@@ -83,7 +84,7 @@ def recompiles(limit: int, job: Job, evidence: Evidence) -> Finding:
     when = f"observation {first.hit.observations + 1}" if step is None else f"step {step}"
     gave_up = "; torch.compile then gave up and ran it uncompiled" if _GAVE_UP.key in evidence.hits else ""
     message = f"{fact}; the limit is {limit}. The first, at {when}{_what(first, evidence)}{gave_up}"
-    return Finding("recompiles", CheckStatus.FAILED, message, step=step, line=first.hit.line)
+    return Finding("recompiles", CheckStatus.FAILED, message, "step_time", step=step, line=first.hit.line)
 
 
 def _count(late: tuple[int, list[_Compilation]]) -> int:

@@ -35,7 +35,8 @@ FINISHED = _marker(
 _EXCEPTION_ENDINGS = ("Error", "Exception", "StopIteration", "Expired", "Failed", "Failure", "NotFound", "Unsupported")
 _EXCEPTION = Pattern(
     "signature:exception",
-    rf"(?<![\w.'\"(`=/])(?:[\w.]{{1,160}}(?:{'|'.join(_EXCEPTION_ENDINGS)})|Exception|StopIteration)(?::\s|:?$)",
+    rf"(?<![\w.'\"(`=/])(?:[\w.]{{1,160}}(?:{'|'.join(_EXCEPTION_ENDINGS)})|Exception|StopIteration)"
+    r"(?::\s(?!\s{0,8}-?\d*\.\d)|:?$)",
     _EXCEPTION_ENDINGS,
 )
 _EXCEPTION_SIGNATURE = Signature(Cause.CODE, Tier.ERROR, "", survivable=True)
@@ -59,6 +60,15 @@ class Clue:
     signature: Signature
     tier: Tier  # the signature's, unless the line is only a warning
     hit: Hit
+
+    @property
+    def is_error(self) -> bool:
+        """An error of the process that printed it: neither a warning nor the echo of another's."""
+        return self.tier in (Tier.SPECIFIC, Tier.ERROR)
+
+    @property
+    def is_fatal(self) -> bool:
+        return self.tier not in (Tier.HINT, Tier.NOISE)
 
 
 def _pattern(index: int, signature: Signature) -> Pattern:

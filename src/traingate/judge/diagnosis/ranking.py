@@ -1,0 +1,56 @@
+"""Picks the root cause among clues: the most specific, then the first."""
+
+from collections.abc import Sequence
+
+from traingate.judge.diagnosis.clues import CHAINED, TRACEBACK, Clue, hits_of
+from traingate.judge.diagnosis.signatures import Tier
+from traingate.model.causes import Cause, Fault
+from traingate.model.evidence import Evidence, Hit
+
+_MESSAGE_LINES = 3  # after an exception, beyond which the process has evidently gone on
+
+
+def root_of(clues: Sequence[Clue], evidence: Evidence) -> Clue | None:
+    clues = [clue for clue in clues if clue.tier is not Tier.NOISE]
+    # Once something outside has stopped the job, timeouts, kills and broken connections follow from that.
+    stop = next((clue.hit.line for clue in clues if clue.tier is Tier.STOPPED), None)
+    clues = [clue for clue in clues if stop is None or clue.hit.line <= stop or clue.tier <= Tier.HINT]
+    last_errors = {clue.hit.rank: clue for clue in clues if clue.is_error}
+    clues = [clue for clue in clues if not _handled(clue, last_errors.get(clue.hit.rank), evidence)]
+    root = min(clues, key=_precedence, default=None)
+    if root and root.tier is Tier.SCHEDULER:
+        before = min(root.hit.line, stop or root.hit.line)
+        errors = [clue for clue in clues if clue.hit.line < before and _came_first(clue, root, evidence)]
+        return min(errors, key=_precedence, default=root)
+    return root
+
+
+def _precedence(clue: Clue) -> tuple[int, int]:
+    return clue.tier, clue.hit.line
+
+
+def _came_first(clue: Clue, word: Clue, evidence: Evidence) -> bool:
+    """Whether a job had already crashed when the scheduler ended it, as when its other ranks hang."""
+    if not clue.is_error or word.signature.cause in (Cause.HOST_OOM, Cause.IMAGE_PULL):
+        return False
+    if clue.signature.cause.fault is Fault.INFRASTRUCTURE and word.signature.cause is not Cause.TIME_LIMIT:
+        return False
+    return bool(evidence.observations) or not clue.signature.survivable
+
+
+def _handled(clue: Clue, last_error: Clue | None, evidence: Evidence) -> bool:
+    """Whether the process that printed this error went on, and raised another that has nothing to do with it."""
+    if last_error is None or not clue.signature.survivable or last_error.hit.line <= clue.hit.line:
+        return False
+    if last_error.hit.text == clue.hit.text:
+        return False
+
+    def between(hits: tuple[Hit, ...]) -> list[int]:
+        return [
+            hit.line for hit in hits if hit.rank == clue.hit.rank and clue.hit.line < hit.line < last_error.hit.line
+        ]
+
+    starts, chained = between(hits_of(TRACEBACK, evidence)), between(hits_of(CHAINED, evidence))
+    # Without ranks, a traceback that follows at once is another process's.
+    gap = _MESSAGE_LINES if clue.hit.rank is None and clue.signature.cause is not Cause.DEPENDENCY else 1
+    return len(starts) > len(chained) and starts[0] - clue.hit.line > gap

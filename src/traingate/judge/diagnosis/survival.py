@@ -1,0 +1,76 @@
+"""Which errors a job outlived, and whether its training had finished."""
+
+import re
+from collections.abc import Sequence
+
+from traingate.judge.checks.steps import pacing_series
+from traingate.judge.diagnosis.clues import FINISHED, Clue, hits_of
+from traingate.judge.diagnosis.signatures import Tier
+from traingate.model.evidence import Evidence, Hit
+from traingate.model.outcome import Outcome
+
+_STEPS_IN_FLIGHT = 2  # that other ranks may still log after one has crashed
+_LAST_LINES = 100
+_FRACTION = r"(?i)(step|iter(?:ation)?|epoch)?[\s:=\[(]{0,12}(?<![\d.])(\d{1,12}) {0,8}(?:/|of) {0,8}(\d{1,12})\b"
+_PART = r"(?:epoch|fold|stage|round|phase|trial)"
+_NOT_THE_END = rf"(?i)\b(?:{_PART}\W{{0,3}}\d+|when|once|if|until|before)\b.{{0,40}}training|training(?: \w+)? {_PART}"
+
+
+def last_lines(evidence: Evidence) -> dict[int | None, int]:
+    """The line of each rank's last value."""
+    last: dict[int | None, int] = {}
+    for curve in evidence.curves:
+        if len(curve) and (line := curve.line(-1)):
+            last[curve.rank] = max(min(line, evidence.last_observation_line), last.get(curve.rank, 0))
+    return last
+
+
+def after_last_step(hit: Hit, evidence: Evidence) -> bool:
+    return hit.line >= evidence.last_observation_line or hit.observations >= evidence.observations
+
+
+def near_last_step(hit: Hit, evidence: Evidence) -> bool:
+    return hit.observations > 0 and evidence.observations - hit.observations <= _STEPS_IN_FLIGHT
+
+
+def unsurvived(clues: Sequence[Clue], evidence: Evidence, outcome: Outcome) -> list[Clue]:
+    """The clues after which the job, or the rank that printed them, trained no more."""
+    progress = last_lines(evidence) if clues else {}
+
+    def ended(hit: Hit) -> bool:
+        if after_last_step(hit, evidence):
+            return True
+        if hit.rank is None or hit.line < progress.get(hit.rank, 0):
+            return False
+        return hit.rank in progress or hit.rank in outcome.failed_ranks or near_last_step(hit, evidence)
+
+    return [clue for clue in clues if ended(clue.hit)]
+
+
+def went_on(last: Clue, evidence: Evidence) -> bool:
+    """With no step in the log to go by, a job has survived its last error if much else, or its own end, came after."""
+    if evidence.last_observation_line or last.tier is Tier.SCHEDULER:
+        return False
+    return any(line > last.hit.line for line in _ends(evidence)) or evidence.line_count - last.hit.line > _LAST_LINES
+
+
+def finished_before(line: int, evidence: Evidence) -> bool:
+    last = evidence.last_observation_line
+    return any(last <= end < line for end in _ends(evidence)) or (last < line and steps_left(evidence) is False)
+
+
+def steps_left(evidence: Evidence) -> bool | None:
+    """What the last step's own line says, as in `step 40/200`. None where it gives no total for the whole run."""
+    text = evidence.last_observation
+    series = pacing_series(evidence)
+    short = 1 if series and series.point(0)[0] == 0 else 0  # a counter from 0 ends one short of its total
+    fractions = [(word.lower(), int(total) - int(done)) for word, done, total in re.findall(_FRACTION, text)]
+    counters = {word for word, _ in fractions} - {""}
+    if any(word and left > short for word, left in fractions):
+        return True
+    whole = counters and ("epoch" in counters or "epoch" not in text.lower())
+    return False if whole and all(0 <= left <= short for _, left in fractions) else None
+
+
+def _ends(evidence: Evidence) -> list[int]:
+    return [hit.line for hit in hits_of(FINISHED, evidence) if not re.search(_NOT_THE_END, hit.text)]

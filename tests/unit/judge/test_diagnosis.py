@@ -1,0 +1,196 @@
+import re
+
+import pytest
+
+from tests.support.judging import losses, rows, text, traceback, verdict_of
+from traingate.judge.diagnosis.advice import named
+from traingate.judge.diagnosis.clues import signature_of
+from traingate.judge.diagnosis.signatures import SIGNATURES
+from traingate.model.causes import Cause
+from traingate.model.outcome import Outcome
+
+HEALTHY = losses(3.0, 2.0, 1.0)
+FAILED = Outcome(exit_code=1)
+ECHO = "RuntimeError: [pair.cc:534] Connection closed by peer [10.0.0.2]:4410"
+TIMEOUT = "[Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=7)\n"
+LAUNCHER = "failed (exitcode: 1) local_rank: 0 (pid: 7)\n" + traceback("errors.ChildFailedError: ")
+
+
+def slurm(why=""):
+    return f"slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2025-01-01T00:00:00 {why}***\n"
+
+
+LINES = text("""
+    device_oom          RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`
+    device_oom          jax.errors.JaxRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 bytes.
+    device_oom          RuntimeError: not enough GPU memory for this batch
+    host_oom            Killed
+    host_oom            run.sh: line 4:  8812 Killed                  python train.py
+    host_oom            MemoryError
+    host_oom            RuntimeError: DataLoader worker (pid 88) is killed by signal: Killed.
+    host_oom            OSError: [Errno 12] Cannot allocate memory
+    hardware            NVRM: Xid (PCI:0000:3b:00): 79, pid=1, GPU has fallen off the bus.
+    hardware            RuntimeError: CUDA error: uncorrectable NVLink error detected during the execution
+    network             torch.distributed.DistNetworkError: The client socket has timed out after 900000ms
+    network             XlaRuntimeError: UNAVAILABLE: the remote task has failed, got preempted, or crashed unexpectedly
+    collective_timeout  RuntimeError: [unbound_buffer.cc:81] Timed out waiting 1800000ms for recv operation to complete
+    preempted           TPUPollingThread found TPU b'a' in state PREEMPTED, and health None.
+    preempted           The spot VM will be terminated in 30 seconds
+    node_failure        srun: error: Node failure on n17
+    time_limit          =>> PBS: job killed: walltime 3621 exceeded limit 3600
+    time_limit          The job running on runner gpu-2 has exceeded the maximum execution time of 360 minutes.
+    disk_full           safetensors_rust.SafetensorError: Error while serializing: No space left on device
+    image_pull          docker: Error response from daemon: manifest for a/b:2 not found: manifest unknown.
+    download            urllib.error.URLError: <urlopen error [Errno -3] Temporary failure in name resolution>
+    download            requests.exceptions.ConnectionError: ('Connection aborted.', ConnectionResetError(104))
+    auth                wandb.errors.UsageError: api_key not configured (no-tty).
+    auth                botocore.exceptions.NoCredentialsError: Unable to locate credentials
+    driver              RuntimeError: The NVIDIA driver on your system is too old (found version 11040).
+    driver              RuntimeError: Unable to initialize backend 'tpu': UNKNOWN: TPU initialization failed
+    dependency          ModuleNotFoundError: No module named 'einops'
+    dependency          bash: line 1: torchrun: command not found
+    compile             [F134] neuronx-cc terminated abnormally
+    compile             triton.compiler.errors.CompilationError: at 12:4:
+    nan_loss            FloatingPointError: Minimum loss scale reached (0.0001).
+    nan_loss            ValueError: Network outputs is NAN! Stop Training
+    segfault            Fatal Python error: Segmentation fault
+    code                RuntimeError: mat1 and mat2 shapes cannot be multiplied (8x4 and 5x2)
+    code                KeyError: 'time limit'
+    code                AssertionError
+    code                train.py: error: unrecognized arguments: --fsdp
+    code                DistNetworkError: The server socket has failed to listen. EADDRINUSE, address already in use
+    killed              KeyboardInterrupt
+    unknown             giving up
+""")
+
+
+@pytest.mark.parametrize(("cause", "line"), [line.split(maxsplit=1) for line in LINES.splitlines()])
+def test_a_line_names_its_cause(cause, line):
+    verdict = verdict_of(f"{HEALTHY}{line}\n", FAILED)
+    diagnosis = verdict.diagnosis
+    assert (diagnosis.cause, diagnosis.line, diagnosis.evidence) == (cause, 4, line)
+    assert verdict.status == {"code": "failed", "infrastructure": "error"}[diagnosis.fault]
+
+
+def test_no_phrase_is_shadowed_by_one_of_another_cause():
+    for signature in SIGNATURES:
+        for phrase in re.split(r"[|\n]", signature.phrases):
+            line = phrase.strip(" ^$").replace("*", " x ").replace("#", "7")
+            assert signature_of(line).cause is signature.cause, phrase
+
+
+@pytest.mark.parametrize("cause", Cause)
+def test_every_cause_has_advice(cause):
+    assert named(cause, "").advice.endswith(".")
+
+
+@pytest.mark.parametrize(
+    ("log", "cause", "words"),
+    [
+        (traceback(ECHO, rank=0) + traceback("KeyError: 'x'", rank=3) + LAUNCHER, "code", "KeyError"),
+        (TIMEOUT + traceback("RuntimeError: CUDA out of memory.", rank=1), "device_oom", "CUDA"),
+        (traceback(ECHO) + "Signal 9 (SIGKILL) received by PID 7\n", "host_oom", "SIGKILL"),
+        (TIMEOUT + slurm() + "srun: error: n1: task 1: Killed\n", "collective_timeout", "Watchdog"),
+        (slurm() + traceback(ECHO) + "srun: error: n1: task 1: Killed\n", "killed", "CANCELLED"),
+        (traceback(ECHO) + slurm("DUE TO NODE FAILURE "), "node_failure", "NODE"),
+        (slurm("DUE TO PREEMPTION ") + traceback("ValueError: I/O on a closed file"), "preempted", "PREEMPTION"),
+        (HEALTHY + traceback("KeyError: 'x'") + slurm("DUE TO TIME LIMIT "), "code", "KeyError"),
+        (traceback("ImportError: no apex") + "using torch\n" + traceback("KeyError: 'x'"), "code", "KeyError"),
+        (traceback("HTTPError: 503 Server Error") + HEALTHY, "unknown", "exit code 1"),
+        ("UserWarning: CUDA out of memory while tuning\n" + traceback("KeyError: 'x'"), "code", "KeyError"),
+        ('    raise RuntimeError("CUDA out of memory")\nTypeError: not callable\n', "code", "TypeError"),
+        ("Retrying (Retry(total=1)) after ReadTimeoutError\n" + traceback("KeyError: 'x'"), "code", "KeyError"),
+        (traceback("my.Oops: no"), "code", "Traceback"),
+        (LAUNCHER, "unknown", "exitcode"),
+        (
+            traceback("HTTPError: 401 Client Error")
+            + "\nThe above exception was the direct cause of the following exception:\n\n"
+            + traceback("OSError: can't load the model"),
+            "auth",
+            "401",
+        ),
+    ],
+)
+def test_the_first_real_error_wins_over_echoes_and_over_what_was_survived(log, cause, words):
+    diagnosis = verdict_of(log, FAILED).diagnosis
+    assert (diagnosis.cause, words in diagnosis.evidence) == (cause, True)
+
+
+def test_the_root_cause_has_its_line_and_its_rank():
+    diagnosis = verdict_of(traceback(ECHO, rank=0) + traceback("KeyError: 'x'", rank=3), FAILED).diagnosis
+    assert (diagnosis.line, diagnosis.rank) == (8, 3)
+
+
+def test_a_rank_that_failed_silently_is_not_taken_for_the_network():
+    verdict = verdict_of(traceback(ECHO, rank=0), Outcome(True, 1, failed_ranks={1: 1, 0: 1}, ranks=2))
+    assert (verdict.status, verdict.diagnosis.cause, verdict.diagnosis.rank) == ("failed", "unknown", 1)
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"), [(139, "segfault"), (-11, "segfault"), (137, "killed"), (127, "dependency"), (3, "unknown")]
+)
+def test_a_silent_failure_is_named_by_its_exit_code(code, cause):
+    assert verdict_of(HEALTHY, Outcome(exit_code=code)).diagnosis.cause == cause
+
+
+@pytest.mark.parametrize(
+    ("line", "permanent"),
+    [("HTTPError: 404 Client Error", True), ("HTTPError: 503 Server Error", False), ("pull access denied for a", True)],
+)
+def test_a_failure_that_would_recur_is_marked_permanent(line, permanent):
+    assert verdict_of(f"{line}\n", FAILED).diagnosis.permanent is permanent
+
+
+def test_a_job_that_lost_its_gradients_and_then_gave_up_is_named_for_that():
+    assert verdict_of(rows(loss=[2] * 9, grad_norm=[1] * 3 + ["nan"] * 6), FAILED).diagnosis.cause == "nan_loss"
+
+
+@pytest.mark.parametrize(("last", "status"), [("2/9", "failed"), ("2/2", "passed"), ("2", "passed")])
+def test_an_exit_code_of_0_is_overruled_only_by_a_crash_with_steps_left(last, status):
+    assert verdict_of(f"step 1 loss 3.0\nstep {last} loss 2.0\n" + traceback("KeyError: 'x'")).status == status
+
+
+def test_a_job_that_ended_well_is_not_diagnosed():
+    verdict = verdict_of(f"{HEALTHY}ERROR: CUDA out of memory in the profiler\n")
+    assert (verdict.status, verdict.diagnosis) == ("passed", None)
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        HEALTHY + traceback("KeyError: 'x'"),
+        HEALTHY + traceback("KeyError: 'x'") + "Training finished at noon\n",
+        HEALTHY + "Traceback (most recent call last):\n",
+        HEALTHY + "Killed\n",
+        losses(3, rank=1) + traceback("KeyError: 'x'", rank=1) + losses(*[2] * 9, rank=0),
+        HEALTHY + slurm("DUE TO TIME LIMIT "),
+        HEALTHY + "training finished\n" + slurm("DUE TO TIME LIMIT "),
+        HEALTHY.rstrip() + slurm(),
+        HEALTHY + "epoch 1 training finished\n" + traceback("KeyError: 'x'"),
+        HEALTHY + "when training is done, the model is uploaded\n" + traceback("KeyError: 'x'"),
+        "step 1/3 loss 3.0\nstep 2/3 loss 2.0\n" + traceback("KeyError: 'x'"),
+        "epoch 1/3 step 1/2 loss 3.0\nepoch 1/3 step 2/2 loss 2.0\n" + traceback("KeyError: 'x'"),
+    ],
+)
+def test_with_no_exit_code_a_log_that_ends_badly_does_not_pass(log):
+    verdict = verdict_of(log, Outcome())
+    assert verdict.status != "passed"
+    assert verdict.diagnosis.line is not None
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        HEALTHY,
+        traceback("ImportError: no apex") + HEALTHY,
+        HEALTHY + "Training completed.\n" + traceback("OSError: can't upload"),
+        HEALTHY + "{'train_runtime': 3.1}\n" + traceback("OSError: can't upload") + LAUNCHER,
+        "step 1/2 loss 3.0\nstep 2/2 loss 2.0\n" + traceback("OSError: can't upload"),
+        "step 0/2 loss 3.0\nstep 1/2 loss 2.0\n" + traceback("OSError: can't upload"),
+        HEALTHY + "Exception ignored in: <function Pool.__del__>\n" + traceback("AttributeError: 'NoneType'"),
+        HEALTHY + "UserWarning: CUDA out of memory while tuning\nMean Absolute Error: 0.3\nTestError: 0.12\n",
+    ],
+)
+def test_with_no_exit_code_a_log_passes_if_training_outlived_its_errors(log):
+    verdict = verdict_of(log, Outcome())
+    assert (verdict.status, verdict.reason.endswith("completion not verified")) == ("passed", True)
