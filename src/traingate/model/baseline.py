@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from traingate.model.curves import Curves
+from traingate.model.errors import TraingateError
 from traingate.model.hardware import Provenance
 from traingate.model.units import Positive
 from traingate.model.verdict import Status
@@ -72,6 +73,14 @@ class TrendPoint:
     dirty: bool = False  # the working tree differed from `commit`
     attempts: int = 1
     hardware: str = ""
+
+
+class RefusedError(TraingateError):
+    """Runs that can't become a baseline. The exit code is the one that their status has."""
+
+    def __init__(self, message: str, status: Status) -> None:
+        super().__init__(message)
+        self.exit_code = 1 if status is Status.FAILED else 3
 
 
 def hardware_name(provenance: Provenance | None) -> str:

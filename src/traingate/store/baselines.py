@@ -15,6 +15,7 @@ from traingate.model.errors import UsageError
 from traingate.model.hardware import Provenance
 from traingate.model.job import Job
 from traingate.store.golden import golden_baseline
+from traingate.store.runs import write_atomically, writing
 
 FOLDER = "baselines"
 LARGEST_FILE = 32 * 2**20
@@ -78,17 +79,20 @@ def read_own_baseline(path: Path) -> Baseline | None:
     return baseline
 
 
-def baseline_text(baseline: Baseline, path: Path) -> bytes:
-    """The file's new content, with all that was set by hand in the one at `path`."""
+def write_baseline(baseline: Baseline, path: Path) -> Baseline:
+    """Replace the recording in the file, and keep all that was set by hand. Returns what the file now holds."""
     read_own_baseline(path)
     by_hand = {
         key: value
         for key, value in (_read_document(path) or {}).items()
         if key == "within" or key not in Baseline.__struct_fields__
     }
-    return (
-        _layout({"version": baseline.version} | by_hand | msgspec.to_builtins(baseline, str_keys=True)) + "\n"
-    ).encode()
+    document = {"version": baseline.version} | by_hand | msgspec.to_builtins(baseline, str_keys=True)
+    written = _interpret(document, path)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path.resolve(), f"{_layout(document)}\n".encode(errors="backslashreplace"))
+    return written
 
 
 def _named_file(job: Job) -> str | None:

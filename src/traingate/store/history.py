@@ -50,7 +50,7 @@ def trend_points(result: Result) -> Iterator[tuple[str, TrendPoint]]:
                 commit=result.commit,
                 started_at=result.started_at,
                 status=test.status,
-                final_loss=loss.last[1] if loss and not isinstance(loss.last[1], str) else None,
+                final_loss=loss.last[1] if loss and not test.diagnosis and not isinstance(loss.last[1], str) else None,
                 step_time=(timing.steady_median or timing.median) if timing else None,
                 dirty=bool(place and place.dirty),
                 attempts=test.attempts,

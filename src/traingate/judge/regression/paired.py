@@ -55,7 +55,8 @@ class Interval:
 
 def seed_of(job: Job, pair: int) -> int:
     """The first two pairs share a seed, which shows whether the test repeats itself."""
-    return max(pair - 1, 0) if job.seeds == "vary" else 0
+    # `same_loss_as` is given the other test's first run to compare with.
+    return max(pair - 1, 0) if job.seeds == "vary" and job.checks.same_loss_as is None else 0
 
 
 def weigh(job: Job, pairs: Sequence[Pair], ref: str, *, last: bool) -> Standing:

@@ -1,7 +1,7 @@
 """The stated false-alarm rates, how a test's comparisons share them, and the bound that they give."""
 
 # Two or three runs say so little of their own spread that a bound at the usual rate would let anything through.
-_RATE_BY_RUNS = {2: 0.15, 3: 0.05}
+_RATE_BY_RUNS = {2: 0.20, 3: 0.05}
 _USUAL_RATE = 0.02
 
 # The shares add up to one, so that the stated rate holds for the whole test however its metrics are related.

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from traingate.judge.regression.aligned import Recorded, is_numbered
-from traingate.judge.regression.speed import WORSE, pace_of, peak_of, recorded_speed
+from traingate.judge.regression.speed import FEWEST_RUNS, WORSE, pace_of, peak_of, recorded_speed
 from traingate.model.baseline import BASELINE_VERSION, Baseline, RecordedCurve, RecordedSpeed
 from traingate.model.evidence import Series
 from traingate.model.hardware import Provenance
+from traingate.model.verdict import CheckStatus, Finding
 
 CURVES = ("loss", "grad_norm", "lr")
 MOST_STEPS = 2000  # of a longer run, this many are kept, evenly spaced
@@ -45,6 +46,25 @@ def baseline_of(runs: Sequence[Run], test: str = "", environment: Provenance | N
         peak_memory_mib=tuple(peaks) if len(peaks) == len(runs) else (),
         curves=curves,
     )
+
+
+def flaw_of(baseline: Baseline, runs: Sequence[Run]) -> str | None:
+    """Why this baseline could not judge a run, if so."""
+    for name in ("loss", *WORSE):
+        logged = sum(bool(run.metric(name)) for run in runs)
+        if 0 < logged < len(runs) and (name == "loss" or not baseline.curves):
+            return f"only {logged} of the {len(runs)} runs logged {name}"
+    if runs[0].metric("loss") and "loss" not in baseline.curves:
+        return "the runs logged their losses at no common step"
+    if not baseline.curves and not baseline.speed:
+        return "the runs logged no loss, step time or throughput"
+    if not baseline.curves and baseline.runs < FEWEST_RUNS:
+        return f"the runs logged only timings, and those are judged only from {FEWEST_RUNS} runs up"
+    return None
+
+
+def unmet_checks(findings: Sequence[Finding]) -> set[str]:
+    return {finding.name for finding in findings if finding.status in (CheckStatus.FAILED, CheckStatus.MISSING)}
 
 
 def counted_metric(curves: Mapping[str, RecordedCurve], speed: Mapping[str, RecordedSpeed]) -> str | None:

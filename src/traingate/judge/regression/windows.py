@@ -53,18 +53,20 @@ def half_widths(means: Floats, rate: float) -> tuple[float, Floats]:
     shapes = np.maximum(shapes, shapes.mean())
     if runs == 2:
         return _of_two_runs(level, shapes, rate)
-    level_width = student(rate * _LEVEL_SHARE / 2, runs - 1) * level**0.5
+    factor = student(rate * _LEVEL_SHARE / 2, runs - 1)
     freedom = (runs - 1) * min(_SAMPLES_IN_A_RUN, count - 1)
     shape_widths = student(rate * (1 - _LEVEL_SHARE) / count / 2, freedom) * np.sqrt(shapes)
-    return level_width, np.hypot(level_width, shape_widths)
+    # Where seeds fan out, the shape follows from the level, and each window is as unsure as the level is.
+    own_widths = factor * residuals.std(axis=0, ddof=1)
+    return factor * level**0.5, np.maximum(np.hypot(factor * level**0.5, shape_widths), own_widths)
 
 
 def _of_two_runs(level: float, shapes: Floats, rate: float) -> tuple[float, Floats]:
     """One degree of freedom bounds the level too widely to be of use, so a window is bounded by its whole variance.
 
-    That has more degrees of freedom (Welch and Satterthwaite), and is only approximate: a third of `rate` is held back.
+    That has more degrees of freedom (Welch and Satterthwaite), and is only approximate, so most of `rate` is held back.
     """
-    count, tail = len(shapes), rate / 6
+    count, tail = len(shapes), rate / 10
     variances = level + shapes
     freedoms = 1 / ((level / variances) ** 2 + (shapes / variances) ** 2 / (count - 1))
     # Windows that move as one are a single comparison, and need no share of the rate each.

@@ -1,0 +1,68 @@
+"""Deleting old runs, which happens only when it is asked for."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from traingate.model.errors import UsageError
+from traingate.model.verdict import Status
+from traingate.store.runs import RunFolder, runs_of, writing
+
+
+@dataclass(frozen=True)
+class OldRun:
+    id: str
+    path: Path
+    size: int  # bytes that deleting it frees
+    is_link: bool  # to an `--out` folder, which is the user's and stays
+    in_use: bool
+
+
+def old_runs(root: Path, keep: int | None, days: float | None) -> Iterator[OldRun]:
+    """The runs that are neither among the newest `keep` nor younger than `days`, oldest first."""
+    runs = runs_of(root)
+    now = datetime.now(UTC)
+    for run in runs[: max(len(runs) - (keep or 0), 0)]:
+        if days is None or now - _started(run) > timedelta(days=days):
+            is_link = run.path.is_symlink()
+            yield OldRun(run.id, run.path, 0 if is_link else _size(run.path), is_link, _in_use(run))
+
+
+def delete(run: OldRun) -> None:
+    with writing(run.path):
+        if run.is_link:
+            run.path.unlink()
+            return
+        # A job may leave folders that can't be written to, as Go's and pip's caches are.
+        for folder, names, _ in os.walk(run.path):
+            for inner in (Path(folder, name) for name in names):
+                if not inner.is_symlink() and not os.access(inner, os.R_OK | os.W_OK | os.X_OK):
+                    inner.chmod(0o700)
+        shutil.rmtree(run.path)
+
+
+def _started(run: RunFolder) -> datetime:
+    with suppress(UsageError, ValueError):
+        return datetime.fromisoformat(run.read_result().started_at).astimezone(UTC)
+    return datetime.fromtimestamp(run.path.stat().st_mtime, UTC)
+
+
+def _in_use(run: RunFolder) -> bool:
+    """A detached run's folder is the only record of the jobs that it has on a cluster."""
+    with suppress(UsageError):
+        if any(test.status is Status.RUNNING for test in run.read_result().tests):
+            return True
+    return run.is_watched()
+
+
+def _size(path: Path) -> int:
+    total = 0
+    for folder, _, names in os.walk(path):
+        for name in names:
+            with suppress(OSError):
+                total += os.lstat(os.path.join(folder, name)).st_size
+    return total

@@ -1,0 +1,131 @@
+"""Baselines and `--against` through the real command. The trainers are awk, which starts in a millisecond."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.support.repository import commit, fingerprint, git
+from traingate.analysis.baseline import baseline_from
+from traingate.analysis.check import check
+from traingate.model.baseline import RefusedError
+from traingate.model.errors import UsageError
+
+
+def trainer(bug=1, seconds=0.1):
+    return f"""BEGIN {{
+        for (step = 1; step <= 30; step++)
+            printf "step %d | loss %.5f | step_time {seconds}\\n", step, (2 + 3 / step) * (step > 20 ? {bug} : 1)
+    }}"""
+
+
+TRAIN = {"run": "awk -f train.awk", "env": {"LC_ALL": "C"}}
+JUDGED = TRAIN | {"checks": {"baseline": True}}
+
+
+def test_a_baseline_is_missing_then_recorded_then_catches_a_bug_and_is_recorded_again(project):
+    project.suite({"tests": {"train": JUDGED}})
+    recorded_at = commit(project.root, {"train.awk": trainer()})
+    missing = project.run()
+    assert missing.code == 3
+    assert "`traingate baseline record train`" in missing.test["reason"]
+
+    assert project.cli("baseline", "record", "train").code == 0
+    (file,) = (project.root / "baselines").iterdir()
+    document = json.loads(file.read_text())
+    assert (file.name, document["runs"], document["environment"]["commit"]) == ("train.cpu.json", 5, recorded_at)
+    assert project.run().code == 0
+
+    project.write("train.awk", trainer(bug=1.02))
+    caught = project.run()
+    assert caught.code == 1
+    assert "at step 21: it is 2.18571, 2% above" in caught.test["reason"]
+    assert "final loss: 2.1 -> 2.142" in project.cli("baseline", "record", "--runs", "1").out
+
+    # A run that only its baseline failed can become the new one.
+    baseline_from([caught.json["id"]], project.root / "new.json", project.root)
+    assert check(caught.folder / caught.test["log"], baseline=project.root / "new.json").status == "passed"
+
+
+def test_only_the_named_tests_whose_runs_all_pass_are_recorded(project):
+    flaky = JUDGED | {"seeds": "vary", "run": "awk -f train.awk; exit $TRAINGATE_SEED"}
+    project.suite(
+        {"tests": {"first": JUDGED, "second": JUDGED | {"needs": ["first"]}, "other": JUDGED, "flaky": flaky}}
+    )
+    project.write("train.awk", trainer())
+    ran = project.cli("baseline", "record", "second", "flaky", "--runs", "2")
+    assert ran.code == 1
+    assert "flaky: not recorded: 1 of its 2 runs did not pass" in ran.out
+    assert [path.name for path in (project.root / "baselines").iterdir()] == ["second.cpu.json"]
+
+
+@pytest.mark.parametrize("command", [["run"], ["baseline", "record"]])
+def test_a_half_merged_baseline_stops_everything_before_it_starts(project, command):
+    project.suite({"tests": {"train": JUDGED | {"run": "touch started"}}})
+    file = project.write("baselines/train.cpu.json", "<<<<<<< HEAD\n")
+    ran = project.cli(*command)
+    assert (ran.code, file.read_text(), (project.root / "started").exists()) == (2, "<<<<<<< HEAD\n", False)
+    assert "train.cpu.json:1: the baseline is half-merged" in ran.err
+
+
+def test_two_tests_cannot_record_into_one_file(project):
+    shared = TRAIN | {"checks": {"baseline": "one.json"}}
+    project.suite({"tests": {"a": shared, "b": shared}})
+    assert "a and b share the baseline one.json" in project.cli("baseline", "record").err
+
+
+@pytest.mark.parametrize(
+    ("second", "error", "message"),
+    [
+        ("step 1 loss 3.0\nstep 2 loss nan\n", RefusedError, "b.log did not pass: loss is NaN"),
+        ("hello\n", RefusedError, "b.log did not pass"),
+        ("step 7 loss 3.0\nstep 8 loss 2.0\n", RefusedError, "no common step"),
+        ("step 1 | 500 tokens/s\nstep 2 | 500 tokens/s\n", RefusedError, "only 1 of the 2 runs logged loss"),
+        (None, UsageError, "no file, folder or run"),
+    ],
+)
+def test_logs_that_cannot_make_a_baseline_are_refused(project, second, error, message):
+    project.write("a.log", "step 1 loss 3.0\nstep 2 loss 2.0\n")
+    if second:
+        project.write("b.log", second)
+    with pytest.raises(error, match=message):
+        baseline_from(
+            [str(project.root / name) for name in ("a.log", "b.log")], project.root / "out.json", project.root
+        )
+    assert not (project.root / "out.json").exists()
+
+
+def test_one_log_cannot_count_as_several_runs(project):
+    log = str(project.write("a.log", "step 1 loss 3.0\n"))
+    with pytest.raises(UsageError, match="given twice"):
+        baseline_from([log, log], project.root / "out.json", project.root)
+
+
+def test_against_judges_each_test_by_the_other_commit_and_touches_nothing(project):
+    names = ("same", "changed", "slower", "broken")
+    project.suite({"tests": {name: JUDGED | {"run": f"awk -f {name}.awk"} for name in names}})
+    commit(project.root, {f"{name}.awk": trainer() for name in names} | {"broken.awk": "BEGIN { exit 1 }"})
+    project.write("changed.awk", trainer(bug=0.99))
+    git(project.root, "add", "changed.awk")
+    project.write("slower.awk", trainer(seconds=0.125))
+    before = fingerprint(project.root)
+    ran = project.run("--against", "main")
+    assert fingerprint(project.root) == before
+    assert ran.statuses == {"same": "passed", "changed": "failed", "slower": "failed", "broken": "failed"}
+    assert "clear after 3 pairs" in ran.tests["same"]["reason"]
+    assert "loss left the band of main at step 21" in ran.tests["changed"]["reason"]
+    assert "step_time is 25% slower than on main" in ran.tests["slower"]["reason"]
+    assert "it fails on main too" in ran.tests["broken"]["reason"]
+
+
+def test_git_bisect_finds_the_commit_that_changed_the_loss(project):
+    project.suite({"tests": {"train": JUDGED}})
+    project.write("train.awk", trainer())
+    project.cli("baseline", "record", "--runs", "1")
+    good, culprit, _ = (commit(project.root, {"train.awk": trainer(bug)}) for bug in (1, 1.01, 1.01))
+    git(project.root, "bisect", "start", "HEAD", good)
+    script = "traingate run train; case $? in 0) exit 0;; 1) exit 1;; 3|5) exit 125;; *) exit 128;; esac"
+    found = subprocess.run(
+        ["git", "bisect", "run", "sh", "-c", script], cwd=project.root, capture_output=True, text=True
+    )
+    assert f"{culprit} is the first" in found.stdout

@@ -1,0 +1,111 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from tests.support.noise import STEPS, against, healthy
+from tests.support.results import judged
+from traingate.judge.regression.paired import slowdown
+from traingate.runner import against as runner
+
+ONE = healthy()
+
+
+def test_identical_code_is_clear_after_three_pairs_that_take_turns():
+    result, calls = against(lambda on_ref, seed: ONE)
+    assert result.status == "passed"
+    assert "confidence interval" in result.reason
+    assert result.reason.endswith("clear after 3 pairs of runs")
+    assert calls == [(False, 0), (True, 0), (True, 0), (False, 0), (False, 0), (True, 0)]
+
+
+def test_both_sides_get_the_same_seeds_where_seeds_vary():
+    result, calls = against(lambda on_ref, seed: healthy(seed), seeds="vary")
+    assert result.status == "passed"
+    assert [seed for on_ref, seed in calls if on_ref] == [seed for on_ref, seed in calls if not on_ref] == [0, 0, 1]
+
+
+@pytest.mark.parametrize("seeds", ["fixed", "vary"])
+def test_a_changed_curve_fails_as_soon_as_the_other_commit_has_repeated_itself(seeds):
+    def metrics(on_ref, seed):
+        return {"loss": healthy(seed)["loss"] * np.where(np.arange(STEPS) < 30, 1, 1 if on_ref else 0.995)}
+
+    result, calls = against(metrics, seeds=seeds)
+    assert (result.status, result.checks[-1].name, result.checks[-1].step, len(calls)) == ("failed", "against", 31, 4)
+
+
+def test_fewer_steps_fail():
+    result, _ = against(lambda on_ref, seed: {"loss": ONE["loss"][: 120 if on_ref else 90]})
+    assert "ended at step 90, not 120" in result.reason
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, "passed"), (1.05, "failed")])
+def test_curves_that_never_repeat_are_compared_in_the_mean(factor, status):
+    seeds = itertools.count()
+    result, _ = against(lambda on_ref, seed: {"loss": healthy(next(seeds))["loss"] * (1 if on_ref else factor)})
+    assert result.status == status
+
+
+@pytest.mark.parametrize(
+    ("metric", "factor", "status"),
+    [("step_time", 1.25, "failed"), ("step_time", 0.5, "passed"), ("throughput", 0.8, "failed")],
+)
+def test_only_getting_slower_fails(metric, factor, status):
+    result, _ = against(lambda on_ref, seed: {metric: ONE["step_time"] * (1 if on_ref else factor)})
+    assert result.status == status
+    assert ("25% slower" if status == "failed" else "50% faster") in result.reason
+
+
+def on_a_busy_machine(trial, factor):
+    random = np.random.default_rng(trial)
+
+    def metrics(on_ref, seed):
+        return {"step_time": np.full(5, np.exp(0.12 * random.standard_t(4)) * (1 if on_ref else factor))}
+
+    return against(metrics)[0]
+
+
+def test_on_a_noisy_machine_a_slowdown_is_caught_and_identical_code_is_not():
+    assert sum(on_a_busy_machine(trial, 1.25).status == "failed" for trial in range(10)) >= 9
+    results = [on_a_busy_machine(trial, 1) for trial in range(100, 120)]
+    assert sum(result.status == "failed" for result in results) <= 1
+    assert any(result.reason.endswith("the budget (24 pairs or 30m) was spent") for result in results)
+
+
+def test_the_time_budget_ends_the_pairs_too(monkeypatch):
+    monkeypatch.setattr(runner, "MOST_SECONDS", -1)
+    assert "not clear after 3 pairs" in on_a_busy_machine(0, 1).reason
+
+
+def test_the_interval_holds_the_truth_as_often_as_it_says():
+    samples = np.random.default_rng(0).standard_t(3, (1000, 12)) * 0.2 + np.log(1.25)
+    intervals = [slowdown(sample, 0.025) for sample in samples]
+    assert 0.935 < np.mean([interval.low < 0.25 < interval.high for interval in intervals]) < 0.98
+
+
+@pytest.mark.parametrize(
+    ("own", "ref", "status", "said"),
+    [
+        ("failed", "failed", "failed", "own reason; it fails on main too: ref reason"),
+        ("failed", "passed", "failed", "own reason; it passes on main"),
+        ("passed", "failed", "error", "nothing to compare it with, since it fails on main: ref reason"),
+        ("passed", "error", "error", "no verdict on main"),
+        ("error", "passed", "error", "own reason"),
+    ],
+)
+def test_a_side_that_does_not_pass_is_named(own, ref, status, said):
+    result, _ = against(
+        lambda on_ref, seed: judged("t", ref, "ref reason") if on_ref else judged("t", own, "own reason")
+    )
+    assert result.status == status
+    assert said in result.reason
+
+
+def test_a_test_with_nothing_to_compare_has_no_verdict():
+    assert against(lambda on_ref, seed: {})[0].status == "error"
+    assert against(lambda on_ref, seed: ONE if on_ref else {"step_time": ONE["step_time"]})[0].status == "error"
+
+
+def test_a_test_that_logs_no_timings_is_compared_by_its_run_time():
+    result, _ = against(lambda on_ref, seed: judged("t", ran_s=10.0 if on_ref else 15.0))
+    assert "the run time is 50% slower" in result.reason
