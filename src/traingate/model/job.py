@@ -44,7 +44,6 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True):
     environment_name: str | None = None
     environment: Environment | None = None
     prelude: str = ""  # bash that the launch script sources before `setup`, such as an environment's activation
-    data_key: str = "shared"  # `$TRAINGATE_DATA` is `$TRAINGATE_CACHE/data/KEY`
 
     # Where it runs.
     target_name: str = "local"

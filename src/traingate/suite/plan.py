@@ -31,6 +31,7 @@ class Decision:
     reason: str
     wrong_arch: bool = False  # it was asked for, but it or a test that it needs doesn't support the architecture
     needs_accelerator: bool = False  # it has devices or doesn't support `cpu`, or it is skipped for one that does
+    asked: bool = False  # by the selection itself, and not only brought in by `needs`
 
 
 @dataclass(frozen=True)

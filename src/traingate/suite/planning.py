@@ -61,6 +61,7 @@ class Planner:
         choice = choose(selection, contents.names, contents.triggers)
         wanted = self._with_needs(choice.asked)
         skipped = self._unsupported(wanted, lenient=not with_jobs)
+        skipped = {name: replace(decision, asked=name in choice.asked) for name, decision in skipped.items()}
         reasons = self._with_needs({name: why for name, why in choice.asked.items() if name not in skipped})
         running = [entry for entry in contents.ordered if entry.name in reasons]
         jobs = {entry.name: self._job(entry, inputs) for entry in running} if with_jobs else {}
@@ -184,4 +185,6 @@ class Planner:
             return Decision(name, False, choice.refused[name])
         supported = self._supported(self._contents.names.entries[name]) if job else ()
         needs_accelerator = "cpu" not in supported if supported else bool(job and job.devices)
-        return Decision(name, True, reasons[name] or "nothing leaves it out", False, needs_accelerator)
+        return Decision(
+            name, True, reasons[name] or "nothing leaves it out", False, needs_accelerator, name in choice.asked
+        )
