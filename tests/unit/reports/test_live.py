@@ -68,8 +68,9 @@ def training(label):
 
 def test_the_table_shows_state_progress_loss_and_times(terminal):
     with terminal(["llama", "next"]) as (observer, screen):
+        observer.finished(judged("install ml").result)
         observer.progressed(training("llama"))
-        _, running, waiting, footer = screen.frame_with("running")
+        _, running, waiting, _, footer = screen.frame_with("running")
     assert running.split()[:-1] == ["running", "llama", "40", "━━━━······", "40%", "1.25", "█▅▃▁", "250ms"]
     assert running.split()[-1].startswith("1:0")
     assert waiting.split() == ["waiting", "next"]

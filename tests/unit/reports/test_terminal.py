@@ -83,6 +83,7 @@ def test_tables_align_figures_and_wide_characters():
 
 def test_a_pipe_gets_a_line_for_each_change_and_a_heartbeat(capsys, monkeypatch):
     with watching(["a", "b"], echo=False) as observer:
+        observer.finished(judged("install ml").result)
         observer.progressed(Progress("a", "waiting"))
         observer.progressed(Progress("a", "queued", "Resources"))
         observer.progressed(Progress("a", "running"))
@@ -95,6 +96,7 @@ def test_a_pipe_gets_a_line_for_each_change_and_a_heartbeat(capsys, monkeypatch)
     out, err = capsys.readouterr()
     assert out == ""
     assert err.splitlines() == [
+        "passed    install ml",
         "queued    a: Resources",
         "running   a",
         "running   a: step 5 (50%), loss 2, 250ms a step",

@@ -32,7 +32,7 @@ class PlainLines:
         self._stream = stream
         self._echo = echo
         self._paint = Paint(stream)
-        self._done = 0
+        self._unfinished = set(labels)  # other jobs, such as an install, are shown but not counted
         self._told: dict[str, tuple[tuple[str, str, int], float]] = {}
 
     def progressed(self, progress: Progress) -> None:
@@ -52,9 +52,10 @@ class PlainLines:
             self._write(echoed(lines, label if self._total > 1 else None))
 
     def finished(self, result: TestResult) -> None:
-        self._done += 1
+        is_counted = self._total > 1 and result.label in self._unfinished
+        self._unfinished.discard(result.label)
         self._told.pop(result.label, None)
-        count = f"{self._done} of {self._total}" if self._done <= self._total > 1 else ""
+        count = f"{self._total - len(self._unfinished)} of {self._total}" if is_counted else ""
         notes = ", ".join(filter(None, (phrases.elapsed(result), count)))
         subject = f"{result.label} ({notes})" if notes else result.label
         self._say(result.status, subject, "" if result.status is Status.PASSED else result.reason)

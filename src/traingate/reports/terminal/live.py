@@ -53,6 +53,7 @@ class LiveTable:
         self._console = Console(file=stream, force_terminal=True, force_interactive=True)
         self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
         self._echo = echo
+        self._tests = frozenset(labels)  # other jobs, such as an install, are shown but not counted
         self._order = {label: place for place, label in enumerate(labels)}
         self._waiting = {label: Row("waiting", cell(label)) for label in labels}
         self._active: dict[str, Progress] = {}
@@ -146,8 +147,9 @@ class LiveTable:
         segments = _segments(_HEADER, widths, "bold")
         for row in rows:
             segments += _segments(row, widths)
-        counts = phrases.status_counts(Status(row.state) for row in self._ended.values())
-        footer = f"{len(self._ended)} of {len(self._order)} done in {_clock(now - self._began)}"
+        ended = [Status(row.state) for label, row in self._ended.items() if label in self._tests]
+        counts = phrases.status_counts(ended)
+        footer = f"{len(ended)} of {len(self._tests)} done in {_clock(now - self._began)}"
         return [*segments, Segment(cut(f"{footer}: {counts}" if counts else footer, width), Style.parse("dim"))]
 
 
