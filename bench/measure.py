@@ -12,6 +12,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.support.tools import pip_venv
 
+# An installed package has its bytecode, as ReFrame has; an editable one must be allowed to write it.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 TRAINGATE = str(Path(sys.executable).with_name("traingate"))
 
 # No debug log, and polling as fast as it goes: ReFrame at its quickest.

@@ -1,6 +1,7 @@
 """`run` and its flags, `list`, `logs` and `init`."""
 
 import json
+import resource
 import subprocess
 import sys
 
@@ -163,11 +164,12 @@ def test_an_unwritable_out_is_a_clear_error_and_starts_nothing(project):
 
 
 def test_a_full_disk_stops_the_job_with_no_verdict(project):
-    # /dev/full answers every write as a full disk does.
-    script = f'ln -s /dev/full "$TRAINGATE_OUTPUT/../log.txt"; {TRAINS}; sleep 600'
-    ran = project.run("--", "bash", "-c", script)
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
+
+    ran = project.run("--", "bash", "-c", f"{TRAINS}; seq 200000; sleep 600", preexec_fn=small_disk)
     assert (ran.code, ran.test["status"]) == (3, "error")
-    assert "No space left" in ran.test["reason"]
+    assert "can't write" in ran.test["reason"]
 
 
 def test_a_secret_split_between_reads_is_masked(project):

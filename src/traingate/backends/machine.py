@@ -9,6 +9,7 @@ from pathlib import Path
 from traingate.model.errors import InfrastructureError, UsageError
 from traingate.model.job import Job
 from traingate.model.launch import Launch, Workspace
+from traingate.model.target import Target
 
 # Below the ports that the kernel hands to outgoing connections, so none takes ours before rank 0 listens.
 _PORTS = range(15000, 29000)
@@ -23,12 +24,15 @@ def require_one_node(job: Job) -> None:
 
 
 def job_folders(launch: Launch, workspace: Workspace) -> dict[str, Path]:
-    data_dir = launch.job.target.data_dir
     return {
         "TRAINGATE_OUTPUT": launch.output,
         "TRAINGATE_SCRATCH": _scratch(workspace) / launch.scratch,
-        "TRAINGATE_CACHE": workspace.root / Path(data_dir).expanduser() if data_dir else workspace.state / "cache",
+        "TRAINGATE_CACHE": cache_folder(launch.job.target, workspace.root),
     }
+
+
+def cache_folder(target: Target, root: Path) -> Path:
+    return root / Path(target.data_dir or ".traingate/cache").expanduser()
 
 
 def remove_scratch(workspace: Workspace) -> None:

@@ -67,6 +67,7 @@ class Requeued:
 
     cause: Cause
     detail: str
+    output: Path | None = None  # a folder with what this attempt wrote; gone after the next event
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,9 @@ Positive = Annotated[int, Meta(ge=1)]
 
 def duration_text(seconds: float) -> str:
     """Spell a duration as a suite file would: `250ms`, `12.3s`, `1h30m`."""
-    if seconds < 1:
+    if seconds < 0.9995:
         return f"{seconds * 1000:.3g}ms"
-    if seconds < 60:
+    if seconds < 59.95:
         return f"{seconds:.3g}s"
     minutes, rest = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)

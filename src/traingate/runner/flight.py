@@ -1,6 +1,7 @@
 """One job on its target, from submission to a verdict. A scheduler that requeues it adds attempts."""
 
 import asyncio
+import shutil
 import time
 from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing, suppress
@@ -86,8 +87,6 @@ class Flight:
     async def cancel(self) -> Judged:
         """End a job that another process left behind."""
         self._entry.stopping = self._entry.stopping or CANCELLED
-        if self._entry.ended:  # perhaps only as far as a runner that had lost its connection could tell
-            await self._stop()
         return await self.complete()
 
     async def _follow(self) -> Ended:
@@ -126,6 +125,9 @@ class Flight:
         return Ended(None, detail="the target stopped reporting on the job, so its end is unknown")
 
     def _requeue(self, event: Requeued) -> None:
+        if event.output:
+            with writing(self._watch.launch.output):
+                shutil.copytree(event.output, self._watch.launch.output, symlinks=True, dirs_exist_ok=True)
         judged = self._judge(self._ending(Ended(None, event.cause, event.detail)))
         if judged.result.status is Status.FAILED:
             self._final = self._final or judged  # a NaN stands, even if the node died afterwards
@@ -135,7 +137,8 @@ class Flight:
 
     def _note_end(self, ended: Ended) -> None:
         self._entry.ended = self._ending(ended)
-        self._save()
+        if self._entry.label not in self._run.left_behind:  # else a later `wait` may still learn its real end
+            self._save()
 
     def _ending(self, ended: Ended) -> Ending:
         watch = self._watch
@@ -155,7 +158,7 @@ class Flight:
         problem = await _within(seconds, self._backend.stop(self._watch.launch))
         if problem and self._entry.submitted:
             self._run.left_behind.add(self._entry.label)
-            note = f"{self._entry.label} may still be running; end it with `traingate cancel {self._run.folder.id}`"
+            note = f"{self._entry.label} may still be running (`wait` or `cancel` picks up run {self._run.folder.id})"
             self._run.observer.noted(self._run.masker.text(f"{note}: {problem}"))
 
     async def _abandon(self) -> None:

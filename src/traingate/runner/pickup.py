@@ -30,10 +30,10 @@ Watching = Callable[[Sequence[str]], AbstractContextManager[Observer]]
 def pick_up(folder: RunFolder, watching: Watching, *, cancel: bool = False) -> Finished:
     """Finish the run. While another process watches it, that one does the work, and this one waits for it."""
     journal = Journal(folder)
-    if cancel and _has_work(folder, journal, cancel):
+    if cancel and _has_work(folder, journal):
         folder.request_cancel()
     with folder.watched():
-        if _has_work(folder, journal, cancel):
+        if _has_work(folder, journal):
             schedule = journal.schedule()
             if schedule.against:
                 folder.request_cancel()  # the other commit's checkout went with the process that made it
@@ -63,12 +63,12 @@ def cancel_orphans(suite: Suite, target: str, settings: Sequence[str] = ()) -> l
     return run_to_end(sweep())
 
 
-def _has_work(folder: RunFolder, journal: Journal, cancel: bool) -> bool:
+def _has_work(folder: RunFolder, journal: Journal) -> bool:
     if not journal.has_schedule():
         return folder.is_watched()
     if not folder.has_result() or folder.read_result().status is Status.RUNNING:
         return True
-    return cancel and bool(journal.unfinished())
+    return bool(journal.unfinished())
 
 
 def _context(folder: RunFolder, journal: Journal, schedule: Schedule, observer: Observer) -> RunContext:

@@ -8,14 +8,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from traingate import devices, judge
+from traingate import judge
 from traingate.model.errors import InfrastructureError, UsageError
 from traingate.model.job import Job
 from traingate.model.launch import Launch, Workspace
 from traingate.model.result import TestResult
-from traingate.model.target import ContainerTarget, LocalTarget, Target
-from traingate.model.units import Arch
 from traingate.model.verdict import Status
+from traingate.runner.architectures import Architectures
 from traingate.runner.context import Backends
 from traingate.runner.leases import Lease, preview
 from traingate.runner.masking import SHORTEST_SECRET, Masker
@@ -46,29 +45,6 @@ class RunPlan:
     provisioner: Provisioner
     secrets: Mapping[str, str] = field(repr=False)  # what the jobs are given
     masked: Mapping[str, str] = field(repr=False)  # those, and the suite's other secrets, which a local job inherits
-
-
-class Architectures:
-    """Tells each target's architecture, and remembers what was found out about this machine."""
-
-    def __init__(self, given: Arch | None) -> None:
-        self._given = given
-        self.only_cpu_found = False
-        self.error: InfrastructureError | None = None
-
-    def is_discovered(self, target: Target) -> bool:
-        return not (self._given or target.arch) and isinstance(target, LocalTarget | ContainerTarget)
-
-    def of(self, target: Target) -> Arch:
-        if not self.is_discovered(target):
-            return self._given or target.arch or devices.arch_of_target(target) or "cpu"
-        try:
-            arch = "cpu" if self.error else devices.discover().arch
-        except InfrastructureError as error:
-            self.error = error
-            return "cpu"
-        self.only_cpu_found = arch == "cpu"
-        return arch
 
 
 def decide(options: RunOptions) -> Plan:

@@ -16,9 +16,9 @@ tests:
     checks:
       steps: 300
       # The text is partly random, so a loss near zero means that the model can see the answers.
-      loss: {falls_by: 60%, final_above: 0.2}
+      loss: {falls_by: 60%, final_above: 0.05}
       metrics:
-        eval_loss: {final_below: 0.8}
+        eval_loss: {final_below: 0.5}
       files: [model.npz]
 
   overfit:

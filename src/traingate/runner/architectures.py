@@ -1,0 +1,29 @@
+"""Which architecture a target has: as given, as its keys imply, or as found on this machine."""
+
+from traingate import devices
+from traingate.model.errors import InfrastructureError
+from traingate.model.target import ContainerTarget, LocalTarget, Target
+from traingate.model.units import Arch
+
+
+class Architectures:
+    """Tells each target's architecture, and remembers what was found out about this machine."""
+
+    def __init__(self, given: Arch | None) -> None:
+        self._given = given
+        self.only_cpu_found = False
+        self.error: InfrastructureError | None = None
+
+    def is_discovered(self, target: Target) -> bool:
+        return not (self._given or target.arch) and isinstance(target, LocalTarget | ContainerTarget)
+
+    def of(self, target: Target) -> Arch:
+        if not self.is_discovered(target):
+            return self._given or target.arch or devices.arch_of_target(target) or "cpu"
+        try:
+            arch = "cpu" if self.error else devices.discover().arch
+        except InfrastructureError as error:
+            self.error = error
+            return "cpu"
+        self.only_cpu_found = arch == "cpu"
+        return arch
