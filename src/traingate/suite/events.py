@@ -90,6 +90,8 @@ def github_event(environ: Mapping[str, str], root: Path) -> CiEvent:
         return replace(event, action=payload.text("action"))
     inputs = (payload.get("inputs", dict) or {}) if name == "workflow_dispatch" else {}
     spelled = {key: value if isinstance(value, str) else json.dumps(value) for key, value in inputs.items()}
+    if any(re.search("[\0\ud800-\udfff]", text) for text in spelled.values()):
+        raise payload.malformed("an input holds a character that no variable can")
     return replace(event, inputs={key: text for key, text in spelled.items() if inputs[key] is not None})
 
 

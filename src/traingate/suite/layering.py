@@ -55,6 +55,8 @@ def _with(node: Node, keys: tuple[str, ...], depth: int, value: Node) -> Node:
         return value
     if isinstance(node.value, list):
         raise value.error(f"{'.'.join(keys[:depth])} is a list. Give the whole list: [a, b].")
+    if node.dynamic and node.is_scalar and keys[:depth] not in _SHORT_FORMS:
+        raise value.error(f"{'.'.join(keys[:depth])} is an expression, so no part of it can be set. Give all of it.")
     key, entries = keys[depth], dict(_long_form(node, keys[:depth]).entries)
     if value.is_null and key not in entries and depth + 1 < len(keys):
         return node

@@ -26,7 +26,7 @@ from traingate.suite.planning import Contents, Planner
 from traingate.suite.selection import Selection
 from traingate.suite.triggers import read_triggers
 
-FILE_NAMES = ("traingate.yaml", "traingate.yml")
+FILE_NAME = "traingate.yaml"
 _DEFAULT_NAME = SuiteKeys(tests={}).name
 
 
@@ -51,11 +51,6 @@ class Suite:
             placement = Placement()
         return Planner(self.contents, placement, os.environ).place(name).target
 
-    @property
-    def secret_names(self) -> frozenset[str]:
-        """Every secret that the suite declares, whatever is selected."""
-        return self.contents.secrets
-
     def environments_for(self, arch: Arch) -> dict[str, Environment]:
         planner = Planner(self.contents, Placement(), os.environ)
         return {name: planner.environment(name, arch) for name in self.contents.environments}
@@ -67,17 +62,18 @@ class Suite:
 
 def find_suite(file: Path | None) -> Path:
     """The file that was named, else the nearest one from the current folder upward."""
-    start = Path(os.path.abspath(file or "."))
-    if file is not None and not os.path.isdir(start):
-        if not os.path.exists(start):
+    if file is not None:
+        if not os.path.exists(file):
             raise UsageError(f"{file}: there is no such suite file. Check -f and TRAINGATE_FILE.")
-        return start
-    for folder in (start,) if file else (start, *start.parents):
-        for name in FILE_NAMES:
-            if os.path.isfile(folder / name):
-                return folder / name
+        return Path(os.path.abspath(file))
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        if os.path.isfile(folder / FILE_NAME):
+            return folder / FILE_NAME
+        if os.path.isfile(folder / "traingate.yml"):
+            raise UsageError(f"{folder / 'traingate.yml'}: the suite's name is {FILE_NAME}. Rename it, or use -f.")
     raise UsageError(
-        f"There is no traingate.yaml in {start}{'' if file else ' or above it'}. "
+        f"There is no {FILE_NAME} in {here} or above it. "
         "Write one with `traingate init`, name one with -f, or run one command with `traingate run -- COMMAND`."
     )
 

@@ -1,6 +1,7 @@
 """YAML text to `Node`s, within limits that keep a refusal quick."""
 
 import codecs
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -67,6 +68,8 @@ def _syntax_error(error: Exception, text: str, source: str, numbered: bool) -> U
     problem = str(getattr(error, "problem", ""))
     if "nesting depth" in problem:  # libyaml reads ahead, so its own limit can come first
         return Node(None, source, (mark.line + 1) * numbered).error(_TOO_DEEP)
+    if spaced := next((n for n, line in enumerate(lines, 1) if re.match(r"[ -]*(\S*:)?\xa0", line)), None):
+        return Node(None, source, spaced * numbered).error("this line has a non-breaking space. Use a plain one.")
     unclosed = "end of stream" in problem or "expected ':'" in problem or mark.line >= len(text.rstrip().split("\n"))
     number = min((opened if opened and unclosed else mark).line + 1, len(lines))
     if opened and opened.line + 1 != number and "flow" in str(getattr(error, "context", "")):
@@ -76,8 +79,10 @@ def _syntax_error(error: Exception, text: str, source: str, numbered: bool) -> U
 
 def _remedy(line: str) -> str:
     indent = line[: len(line) - len(line.lstrip())]
-    if "\t" in indent or "\xa0" in indent:
-        return "Indent with plain spaces, not tabs or non-breaking spaces."
+    if "\t" in indent:
+        return "Indent with spaces, not tabs."
+    if line.startswith("```"):
+        return "Remove the Markdown fence around the YAML."
     if "${{" in line and any(bracket in line.partition("${{")[0] for bracket in "[{"):
         return "Inside [ ] or { }, put quotes around text that holds `${{ }}`."
     if "\\" in line and '"' in line:

@@ -144,8 +144,9 @@ def test_a_manual_runs_inputs_arrive_as_variables(tmp_path):
         ("merge_group", {}),
         ("release", {}),
         ("workflow_dispatch", {"inputs": []}),
+("workflow_dispatch", {"inputs": {"a": "\0"}}),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_malformed_payload_is_refused(tmp_path, name, payload):
     assert f"is not the payload of a {name} event" in refusal(from_github, tmp_path, name, payload)

@@ -166,12 +166,14 @@ def test_set_can_change_a_matrix_and_remove_a_check(tmp_path):
         ("a..b=1", "is not KEY=VALUE"),
         ("tags=[a", "--set tags: this is not YAML"),
         ("tags.0=a", "Give the whole list"),
+        ("checks.steps=1", "checks is an expression"),
         ("extends=b", "--set extends:"),
         ("checks.log.contains=", "empty text"),
     ],
 )
 def test_a_wrong_set_is_refused(tmp_path, override, words):
-    assert words in refusal(only_job, tmp_path, "tags: [x]", override)
+    keys = "tags: [x]\nmatrix: {c: [{steps: 5}]}\nchecks: ${{ matrix.c }}" if "expression" in words else "tags: [x]"
+    assert words in refusal(only_job, tmp_path, keys, override)
 
 
 def test_a_command_is_passed_on_untouched(tmp_path, monkeypatch):
@@ -209,11 +211,12 @@ def test_an_environment_reaches_its_job(tmp_path):
     assert suite.environments_for("cuda") == {"torch": expected}
 
 
-def test_the_suite_is_found_upward_or_in_a_named_folder(tmp_path, monkeypatch):
+def test_the_suite_is_found_upward(tmp_path, monkeypatch):
     load(tmp_path, SAMPLE)
     (tmp_path / "a/b").mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "a/b")
-    assert find_suite(None) == find_suite(tmp_path) == tmp_path / "traingate.yaml"
+    assert find_suite(None) == tmp_path / "traingate.yaml"
     assert load_suite(find_suite(None)).root == tmp_path
-    assert "traingate init" in refusal(find_suite, tmp_path / "a")
+    (tmp_path / "traingate.yaml").rename(tmp_path / "traingate.yml")
+    assert "Rename it" in refusal(find_suite, None)
     assert "no such suite file" in refusal(find_suite, tmp_path / "other.yaml")

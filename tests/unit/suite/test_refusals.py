@@ -107,6 +107,8 @@ WRONG_SUITES = [
     ("tests:\n  a: {run: ' '}", 2, "is empty"),
     ("tests:\n  a: {run: x}\n  a: {run: y}", 3, "repeated from line 2"),
     ("tests:\n  a: {run: x}\n---\ntests: {}", 4, "second YAML document"),
+    ("name:\xa0a\n\ntests:\n  a: {run: x}", 1, "non-breaking space"),
+    ("```yaml\ntests: {a: {run: x}}\n```", 1, "Markdown fence"),
     ("tests:\n\ta: {run: x}", 2, "not tabs"),
     ("tests:\n  a:\n    run: echo loss: 1", 3, "holds ': '"),
     ("tests:\n  a:\n    run: 'echo\n    tags: [a]\n", 3, "not YAML"),

@@ -10,7 +10,7 @@ import msgspec
 
 from traingate.model.errors import UsageError
 from traingate.suite.keys import Input, ManualTrigger, PullRequestTrigger, PushTrigger, Trigger, Triggers
-from traingate.suite.loading import FILE_NAMES, Suite
+from traingate.suite.loading import FILE_NAME, Suite
 from traingate.suite.nodes import resolve_plain, shown
 from traingate.suite.triggers import activity_types
 from traingate.suite.workflow.jobs import Job, Jobs, literal
@@ -134,11 +134,11 @@ def _concurrency_group(suite: Suite) -> str:
 
 
 def _suite_file(suite: Suite) -> dict[str, str]:
-    path = suite.path or suite.root / FILE_NAMES[0]
+    path = suite.path or suite.root / FILE_NAME
     here = Path.cwd() if path.is_relative_to(Path.cwd()) else path.parent
     top = next((folder for folder in path.parents if os.path.exists(folder / ".git")), here)
     relative = path.relative_to(top).as_posix()
-    return {} if relative == FILE_NAMES[0] else {"TRAINGATE_FILE": literal(relative)}
+    return {} if relative == FILE_NAME else {"TRAINGATE_FILE": literal(relative)}
 
 
 def _notes(legs: list[Leg], options: WorkflowOptions) -> list[str]:

@@ -127,7 +127,7 @@ class Jobs:
 
     def _variables(self, leg: Leg) -> dict[str, str]:
         for_one_step = {
-            *self.suite.secret_names,
+            *self.suite.contents.secrets,
             *(name for step in steps.connect(leg) for name in step.get("env", ())),
         }
         variables = {"TRAINGATE_TARGET": "${{ matrix.target }}", "TRAINGATE_ARCH": "${{ matrix.arch }}"}
