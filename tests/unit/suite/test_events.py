@@ -144,7 +144,7 @@ def test_a_manual_runs_inputs_arrive_as_variables(tmp_path):
         ("merge_group", {}),
         ("release", {}),
         ("workflow_dispatch", {"inputs": []}),
-("workflow_dispatch", {"inputs": {"a": "\0"}}),
+        ("workflow_dispatch", {"inputs": {"a": "\0"}}),
     ],
     ids=range(12),
 )
