@@ -9,9 +9,11 @@ from traingate.model.evidence import Case
 from traingate.model.result import Number, Result, TestResult
 from traingate.model.units import duration_text
 from traingate.model.verdict import CheckStatus, CopyResult, Diagnosis, Finding, Status
+from traingate.reports.text import shorten
 
 WORST_FIRST = (Status.FAILED, Status.ERROR, Status.CANCELLED, Status.RUNNING, Status.PASSED, Status.SKIPPED)
 TROUBLE = frozenset({Status.FAILED, Status.ERROR, Status.CANCELLED})
+_GIST = 160
 _RANK = {status: rank for rank, status in enumerate(WORST_FIRST)}
 _FAULTS = {Fault.CODE: "a fault of the code", Fault.INFRASTRUCTURE: "a fault of the infrastructure"}
 
@@ -59,6 +61,11 @@ def overview(result: Result) -> str:
     if counts and result.ran_s:
         counts += f" in {duration_text(result.ran_s)}"
     return "; ".join(part for part in (counts, result.reason) if part) or "no tests ran"
+
+
+def gist(test: TestResult) -> str:
+    """The start of a long reason, for a list beside which the whole of it is given."""
+    return test.reason if len(test.reason) <= _GIST else shorten(test.reason.partition("; ")[0], _GIST)
 
 
 def elapsed(test: TestResult) -> str:

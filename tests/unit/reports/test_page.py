@@ -82,13 +82,20 @@ def test_the_step_that_went_wrong_is_marked_even_where_thinning_would_drop_it():
     assert 31_415 in plot.xs
 
 
-def test_a_band_is_drawn_only_where_it_is_known_with_the_means_that_it_judged():
+def test_a_band_is_drawn_only_where_it_is_known():
     steps, centre = np.array([2, 4]), np.array([3.0, 1.0])
-    band = Band("baseline", steps, centre, centre - 1, centre + 1, means=centre + 0.5)
+    band = Band("baseline", steps, centre, centre - 1, centre + 1)
     plot = plots_of(judged("a", series={"loss": [5, 4, 3, 2, 1]}, bands={"loss": band}))["Loss"]
     assert (plot.hover["data-low"], plot.hover["data-high"]) == ("nan 2 1 0 nan", "nan 4 3 2 nan")
-    assert plot.expected.means[1:4] == [3.5, 2.5, 1.5]
     assert plot.y.low <= 0
+
+
+def test_a_band_of_means_is_flat_over_each_window_with_the_means_that_it_judged():
+    middles, centre = np.array([2, 5]), np.array([3.0, 1.0])
+    band = Band("baseline", middles, centre, centre - 1, centre + 1, means=centre + 0.5)
+    plot = plots_of(judged("a", series={"loss": [1] * 9}, bands={"loss": band}))["Loss"]
+    assert plot.expected.means[:6] == [3.5, 3.5, 3.5, 1.5, 1.5, 1.5]
+    assert plot.hover["data-low"].endswith("0 nan nan")
 
 
 def test_warm_up_is_shaded_on_timings_and_load_is_a_percentage():

@@ -8,7 +8,7 @@ import numpy as np
 
 from traingate.model.baseline import TrendPoint
 from traingate.model.curves import Band, Curves
-from traingate.model.evidence import Floats, Series
+from traingate.model.evidence import Floats, Integers, Series
 from traingate.model.result import TestResult
 from traingate.model.verdict import CheckStatus
 from traingate.reports import phrases
@@ -131,10 +131,21 @@ def _expected(band: Band | None, steps: Floats, factor: float) -> Expected | Non
         return None
 
     def at_steps(values: Floats) -> list[float]:
-        return [value * factor for value in np.interp(steps, band.steps, values, math.nan, math.nan).tolist()]
+        if band.means is None:
+            found = np.interp(steps, band.steps, values, math.nan, math.nan)
+        else:
+            found = _by_window(steps, band.steps, values)
+        return [value * factor for value in found.tolist()]
 
     means = None if band.means is None else at_steps(band.means)
     return Expected(band.label, at_steps(band.centre), at_steps(band.low), at_steps(band.high), means)
+
+
+def _by_window(steps: Floats, middles: Integers, values: Floats) -> Floats:
+    """A mean holds for its whole window, so it is drawn flat. The outer windows are as wide as their neighbours."""
+    reach = np.diff(middles).max() / 2 + 1 if len(middles) > 1 else math.inf
+    nearest = np.searchsorted((middles[1:] + middles[:-1]) / 2, steps, side="right")
+    return np.where(np.abs(steps - middles[nearest]) <= reach, values[nearest], math.nan)
 
 
 def trend_plots(trend: Sequence[TrendPoint]) -> list[Plot]:

@@ -21,7 +21,8 @@ function show(plot, index) {
 
   const lines = [column(plot, "names", ";")[index] ?? `${plot.dataset.along} ${x}`];
   lines.push(`${plot.parentNode.querySelector("b").textContent}: ${spelled(y)} ${plot.dataset.unit}`.trim());
-  if (low && low !== "nan") lines.push(low === high ? `expected: ${low}` : `expected: ${spelled(low)} to ${spelled(high)}`);
+  const expected = plot.closest(".averaged") ? "expected mean" : "expected";
+  if (low && low !== "nan") lines.push(`${expected}: ${low === high ? low : `${spelled(low)} to ${spelled(high)}`}`);
   tip.textContent = lines.join("\n");
   tip.hidden = false;
   const box = plot.getBoundingClientRect();

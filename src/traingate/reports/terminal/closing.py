@@ -18,6 +18,11 @@ def print_result(result: Result, folder: Path | None, stream: TextIO) -> None:
     write(stream, "".join(f"{line}\n" for line in _Summary(result, folder, stream).lines()))
 
 
+def _short_reason(test: TestResult) -> str:
+    """The whole reason of a test in trouble stands above the table."""
+    return phrases.gist(test) if test.status in phrases.TROUBLE else test.reason
+
+
 class _Summary:
     def __init__(self, result: Result, folder: Path | None, stream: TextIO) -> None:
         self._result = result
@@ -75,12 +80,11 @@ class _Summary:
             name = ""
 
     def _table(self, tests: Sequence[TestResult]) -> Iterator[str]:
-        rows = [(test.status, cell(test.label), phrases.elapsed(test), cell(test.reason, 300)) for test in tests]
+        rows = [(test.status, cell(test.label), phrases.elapsed(test), cell(_short_reason(test))) for test in tests]
         status_width, label_width, time_width = (max(width_of(row[n]) for row in rows) for n in range(3))
         for status, label, time, reason in rows:
             middle = pad(label, label_width) + (GAP + pad(time, time_width, right=True) if time_width else "")
             indent = status_width + width_of(middle) + 2 * len(GAP)
-            # The whole reason of a test in trouble stands above.
             first, *rest = [self._fit(reason, indent)] if status in phrases.TROUBLE else self._wrapped(reason, indent)
             yield GAP.join((self._paint(f"{status:<{status_width}}", STYLES[status]), middle, first)).rstrip()
             yield from (" " * indent + line for line in rest)
