@@ -9,7 +9,7 @@ from pathlib import Path
 from traingate import devices
 from traingate.model.job import Job
 from traingate.model.launch import Launch
-from traingate.model.target import LocalTarget
+from traingate.model.target import KubernetesTarget, LocalTarget, SlurmTarget
 
 # Unbuffered, so that the log is live. The fault handler prints the stacks of a rank that crashes or stalls.
 _PYTHON_ENV = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
@@ -40,13 +40,12 @@ def launch_script(launch: Launch) -> str:
     SIGUSR2 makes Python ranks print their stacks. Ending the other nodes after a failure is the backend's part.
     """
     job = launch.job
-    per_device = job.copies == "per_device"
     settings = {
         "id": launch.id,
         "cwd": job.cwd,
         "processes": job.processes,
         "copies": job.copies or "",
-        "visible": (devices.copy_variable(job.arch) or "") if per_device else "",
+        "visible": _copy_variable(job) if job.copies == "per_device" else "",
         "prelude": job.prelude,
         "describe": launch.describe,
         "monitor": launch.monitor,
@@ -72,6 +71,12 @@ def ranks_per_node(job: Job) -> int | None:
     if isinstance(count, int):
         return count
     return max(1, job.devices) if isinstance(job.devices, int) else None
+
+
+def _copy_variable(job: Job) -> str:
+    # A cluster that doesn't state its architecture hands out GPUs, and Slurm sets CUDA's variable for them.
+    unstated = job.arch == "cpu" and not job.target.arch and isinstance(job.target, SlurmTarget | KubernetesTarget)
+    return devices.copy_variable("cuda" if unstated else job.arch) or ""
 
 
 def _command(job: Job) -> str:

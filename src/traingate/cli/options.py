@@ -10,6 +10,11 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 ARCHS = ("cpu", "cuda", "rocm", "xpu", "hpu", "neuron", "tpu")
 
+
+class _Commas(click.types.StringParamType):
+    envvar_list_splitter = ","  # click would split the variable at spaces, which names may hold
+
+
 suite_file = click.option(
     "-f",
     "--file",
@@ -33,6 +38,7 @@ marks = click.option("-m", "marks", metavar="EXPRESSION", help="Select by tags: 
 exclude = click.option(
     "--exclude",
     multiple=True,
+    type=_Commas(),
     metavar="A,B",
     envvar="TRAINGATE_EXCLUDE",
     help="Leave out these names or tags.",

@@ -13,6 +13,8 @@ from traingate.model.errors import InfrastructureError, UsageError
 from traingate.model.job import Job
 from traingate.model.launch import Launch, Workspace
 from traingate.model.result import TestResult
+from traingate.model.target import KubernetesTarget, SlurmTarget
+from traingate.model.units import Arch
 from traingate.model.verdict import Status
 from traingate.runner.architectures import Architectures
 from traingate.runner.context import Backends
@@ -73,7 +75,7 @@ def plan_run(options: RunOptions, *, dry_run: bool = False) -> RunPlan:
         if blocker := next((need for need in job.needs if need in settled), None):
             settled.setdefault(job.name, _skipped(job.name, f"needs {blocker}, which did not pass", options))
         if job.name not in settled:
-            jobs.append(provisioner.resolve(replace(job, env=job.env | judge.job_env(job))))
+            jobs.append(provisioner.resolve(_completed(job, options.arch)))
     run = RunPlan(
         options=options,
         name=suite.name,
@@ -95,6 +97,15 @@ def scripts_of(plan: RunPlan) -> Iterator[tuple[Job, str]]:
     backends, masker = _unconnected(plan), Masker(plan.masked.values())
     for launch in _launches(plan, backends):
         yield launch.job, masker.text(backends.of(launch.job).plan(launch))
+
+
+def _completed(job: Job, arch: Arch | None) -> Job:
+    job = replace(job, env=job.env | judge.job_env(job))
+    if isinstance(job.target, SlurmTarget | KubernetesTarget):
+        job = replace(job, target=replace(job.target, arch=arch or job.target.arch))
+        if job.target.arch == "cpu":
+            return preview(job).job  # virtual devices, as on this machine
+    return job
 
 
 def _suite(options: RunOptions) -> Suite:
