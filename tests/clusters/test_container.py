@@ -75,10 +75,11 @@ def test_what_the_job_writes_belongs_to_the_owner_of_the_output_folder(project, 
         f'exec {shutil.which(target["engine"], path=project.env["PATH"])} "$@"\n',
     )
     shim.chmod(0o755)
+    os.utime(shim, (0, 0))
     script = f'mkdir "$TRAINGATE_OUTPUT/a"; touch "$TRAINGATE_OUTPUT/a/b" in-tree; {LOSSES}; exit 1'
     ran = run(project, target, {"t": {"run": script}}, env={"PATH": f"{shim.parent}:{project.env['PATH']}"})
     written = (ran.output() / "a", ran.output() / "a/b", project.root / "in-tree")
-    assert [path.stat().st_uid for path in (*written, project.root / "traingate.yaml")] == [4242, 4242, 4242, 0]
+    assert [path.stat().st_uid for path in (*written, shim)] == [4242, 4242, 4242, 0]
 
 
 def test_the_engine_never_holds_a_secret_and_the_container_goes_when_traingate_is_killed(
@@ -96,6 +97,37 @@ def test_the_engine_never_holds_a_secret_and_the_container_goes_when_traingate_i
 def test_an_image_that_cannot_be_pulled_is_an_error_of_the_infrastructure(project, target):
     ran = run(project, target | {"image": "localhost:1/nothing:1"}, {"t": {"run": LOSSES, "retries": 1}})
     assert (ran.code, ran.test["diagnosis"]["cause"], ran.test["attempts"]) == (3, "image_pull", 2)
+
+
+# A stand-in for a private registry, on the engines' own loopback. It has no image, and ends at the first login.
+REGISTRY = """
+import base64, http.server
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.login = self.headers.get("Authorization")
+        self.send_response(404 if self.server.login else 401)
+        self.send_header("WWW-Authenticate", 'Basic realm="test"')
+        self.end_headers()
+    do_HEAD = do_GET
+server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+server.login, server.timeout = None, 2
+print(server.server_port, flush=True)
+for _ in range(60):
+    server.handle_request()
+    if server.login:
+        print(base64.b64decode(server.login.split()[1]).decode())
+        break
+"""
+
+
+def test_the_registrys_password_reaches_the_registry(project, container_lab):
+    on_host = f"{container_lab['CONTAINER_LAB_DIR']}/bin/on-host"
+    with subprocess.Popen([on_host, "/usr/bin/python3", "-c", REGISTRY], stdout=subprocess.PIPE, text=True) as registry:
+        image = f"localhost:{int(registry.stdout.readline())}/private:1"
+        target = {"backend": "container", "image": image, "registry": {"username": "ci", "password_secret": "TOKEN"}}
+        ran = run(project, target, {"t": {"run": LOSSES, "retries": 0}}, env={"TOKEN": 'hunter2 "$x"'})
+        assert registry.stdout.read() == 'ci:hunter2 "$x"\n'
+    assert ran.test["diagnosis"]["cause"] == "image_pull"
 
 
 def test_a_missing_mount_or_engine_is_one_clear_sentence(project, target, tmp_path):

@@ -1,7 +1,7 @@
 """A run from its plan to its reports."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from traingate.model.errors import TraingateError
 from traingate.model.launch import Workspace
 from traingate.model.progress import Observer
 from traingate.model.result import EXIT_CODES, Result, TestResult, overall
+from traingate.model.target import SlurmTarget
 from traingate.model.verdict import Status
 from traingate.reports import render_reports
 from traingate.runner.against import checkout
@@ -62,8 +63,8 @@ def execute(plan: RunPlan, observer: Observer) -> Finished:
             # If this process is killed, what it leaves must not read as a pass.
             waiting = [slot.unjudged(Status.RUNNING, "not finished") for slot in slots_of(plan.jobs, options.repeat)]
             folder.write_result(masker.struct(_result(run, waiting, Status.RUNNING)), {})
-            if options.detach:
-                run.journal.keep_files(plan.root, (file for job in plan.jobs for file in files_of(job, plan.root)))
+            if any(run.backends.of(job).outlives_runner for job in plan.jobs):
+                run.journal.keep_files(plan.root, _files_for_wait(plan))
             for note in plan.notes:
                 observer.noted(masker.text(note))
             return conduct(run, plan.provisioner, signals, ref_tree)
@@ -107,6 +108,13 @@ def run_to_end(work: Coroutine[Any, Any, T]) -> T:
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(asyncio.run, work).result()
     return asyncio.run(work)
+
+
+def _files_for_wait(plan: RunPlan) -> Iterator[Path]:
+    for job in plan.jobs:
+        yield from files_of(job, plan.root)
+        if isinstance(job.target, SlurmTarget) and job.target.ssh_config:
+            yield plan.root / job.target.ssh_config
 
 
 def _schedule(plan: RunPlan) -> Schedule:

@@ -65,8 +65,9 @@ class Scheduler:
         self.failed_first: str | None = None  # the test that --fail-fast stopped the others for
 
     async def run(self, is_cancelled: Callable[[], bool]) -> list[TestResult]:
+        left = {}
         if is_cancelled():
-            await asyncio.gather(*map(self._cancel_left_job, self._run.journal.unfinished()))
+            left = dict(await asyncio.gather(*map(self._cancel_left_job, self._run.journal.unfinished())))
         else:
             async with asyncio.TaskGroup() as group:
                 self._tasks = [group.create_task(self._settle(slot)) for slot in self._slots.values()]
@@ -74,10 +75,11 @@ class Scheduler:
             poll.cancel()
         for slot in self._slots.values():
             if not slot.result:
-                self._record(slot, self._run.journal.result(slot.label) or self._halted_result(slot))
+                known = left.get(slot.label) or self._run.journal.result(slot.label)
+                self._record(slot, known or self._halted_result(slot))
         return [slot.result for slot in self._slots.values() if slot.result]
 
-    async def _cancel_left_job(self, entry: Entry) -> None:
+    async def _cancel_left_job(self, entry: Entry) -> tuple[str, TestResult]:
         trial = Trial(self._run, self._pool, entry.job, entry.label, self._run.root, entry.scratch, entry.seed)
         try:
             result = (await trial.cancel(entry)).result
@@ -85,6 +87,7 @@ class Scheduler:
             result = errored(entry.job.name, error)
         if entry.label not in self._run.left_behind:
             self._run.journal.save_result(entry.label, self._run.masker.struct(result))
+        return entry.label, result
 
     async def _poll(self, is_cancelled: Callable[[], bool]) -> None:
         while not is_cancelled():

@@ -4,9 +4,9 @@ IFS= read -r -d '' given || exit 143
 eval "$given"
 exec 8>&2 9<&0 </dev/null 2>/dev/null
 
-# Who the user is in here: root under a rootless engine, else their own id.
+# Who the user is in here: root under a rootless engine, else their own id. BusyBox compares whole seconds.
 owner=$(stat -c %u:%g "$TRAINGATE_OUTPUT")
-: >/dev/shm/.traingate-start
+touch -d "@$(($(date +%s) - 1))" /dev/shm/.traingate-start
 
 set -m
 "$BASH" -c "$script" traingate 8>&- 9<&- &
