@@ -69,7 +69,7 @@ def _explanations(state: JobState, nodes: Sequence[Node], stopped: bool, hold: f
     if (cut_short or lost_pods) and (misfortune := state.misfortune()):
         yield misfortune
     failed = [node.record for node in nodes if node.record.code and node.record.why in ("own", "killed")]
-    if not stopped:
+    if not stopped and not state.failed_by_keeper:
         yield from _deletions(state, cut_short, lost_pods)
     for record in sorted(failed, key=lambda record: record.ended or 0):
         yield Ended(record.code)
@@ -88,12 +88,11 @@ def _deletions(state: JobState, cut_short: Sequence[Node], lost_pods: bool) -> I
 
 
 def _interruption(cut_short: Sequence[Node], stopped: bool) -> Ended:
-    whys = {node.record.why for node in cut_short}
-    if stopped or "stop" in whys:
-        return Ended(_STOPPED) if stopped else Ended(None, Cause.KILLED, "the job was stopped by another traingate")
-    if whys == {"peer"}:
-        return Ended(None, Cause.NETWORK, "the pods lost sight of one another in the cluster's DNS")
-    return Ended(None, None, f"pod {cut_short[0].pod.name} ended without saying how")
+    if stopped:
+        return Ended(_STOPPED)
+    if silent := [node.pod.name for node in cut_short if node.record.why not in ("stop", "peer")]:
+        return Ended(None, None, f"pod {silent[0]} ended without saying how")
+    return Ended(None, Cause.KILLED, "the job was stopped from outside")
 
 
 def _losses(nodes: Sequence[Node], hold: float) -> Iterator[Ended]:

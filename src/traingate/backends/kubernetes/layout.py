@@ -18,6 +18,7 @@ JOBS, JOBSETS = "jobs.batch", "jobsets.jobset.x-k8s.io"
 KINDS = {"Job": JOBS, "JobSet": JOBSETS}
 
 KEPT_S = 24 * 3600  # how long a finished job, with its logs, waits for `wait`
+FAIL_JOB = 42  # a keeper that can't tell its peers of a failure exits with this, and Kubernetes deletes them
 PARCEL_BYTES = 6 * 2**20  # in base64, and with the runtime's line headers, this stays under a log's 10 MiB
 
 

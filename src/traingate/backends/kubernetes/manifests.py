@@ -7,6 +7,7 @@ import math
 import os
 import re
 import shlex
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,14 @@ from traingate.model.launch import Launch, Workspace
 from traingate.model.target import KubernetesTarget
 
 SECRET_KEY = "secret-"  # before each variable's name, in the Secret and as a file
+_FAILURE_RULES = [
+    # The Job then names the eviction, which the pod can't do once it is gone.
+    {"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
+    {
+        "action": "FailJob",
+        "onExitCodes": {"containerName": layout.KEEPER, "operator": "In", "values": [layout.FAIL_JOB]},
+    },
+]
 
 
 @dataclass(frozen=True)
@@ -63,10 +72,7 @@ class Manifests:
             "completions": shape.hosts,
             "parallelism": shape.hosts,
             no_retries: 0,
-            # The Job then names the eviction, which the pod can't do once it is gone.
-            "podFailurePolicy": {
-                "rules": [{"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}]
-            },
+            "podFailurePolicy": {"rules": _FAILURE_RULES},
             "activeDeadlineSeconds": layout.deadline_s(launch.job, self.target),
             "template": {
                 "metadata": {"labels": self._labels(launch)},
@@ -76,9 +82,8 @@ class Manifests:
 
     def belongings(self, launch: Launch, secrets: Mapping[str, str], tree: bytes = b"") -> list[Json]:
         """What the workload owns. The pods can't start without the ConfigMap, so with it, last, all are there."""
-        objects = [self._service(launch.id, launch, publishNotReadyAddresses=True)]
-        if launch.job.nodes > 1:
-            objects.append(self._service(f"{launch.id}-busy", launch))
+        headless = {"clusterIP": "None", "selector": {layout.LAUNCH: launch.id}, "publishNotReadyAddresses": True}
+        objects = [self._object("Service", launch.id, launch, spec=headless)]
         if launch.job.secrets:
             data = {SECRET_KEY + name: _base64(secrets.get(name, "")) for name in launch.job.secrets}
             objects.append(self._object("Secret", launch.id, launch, immutable=True, data=data))
@@ -106,10 +111,6 @@ class Manifests:
         }
         return {"apiVersion": "batch/v1", "kind": "Job", "metadata": self._metadata(name, None), "spec": spec}
 
-    def _service(self, name: str, launch: Launch, **fields: object) -> Json:
-        spec = {"clusterIP": "None", "selector": {layout.LAUNCH: launch.id}, **fields}
-        return self._object("Service", name, launch, spec=spec)
-
     def _object(self, kind: str, name: str, launch: Launch | None, **fields: object) -> Json:
         return {"apiVersion": "v1", "kind": kind, "metadata": self._metadata(name, launch), **fields}
 
@@ -132,6 +133,9 @@ class Manifests:
             "slices": len(shape.jobs),
             "hosts": shape.hosts,
             "together": "" if launch.job.copies else "1",
+            # Below the ranks' port and the ephemeral ones, and spread out for pods that use their host's network.
+            "port": 20000 + zlib.crc32(launch.id.encode()) % 8000,
+            "fail_job": layout.FAIL_JOB,
             "hold": math.ceil(self.target.hold),
             "parcel": layout.PARCEL_BYTES,
             "cache": self.target.data_dir or "",

@@ -24,56 +24,47 @@ need_tools() {
 
 now() { local time=${EPOCHREALTIME:-$(date +%s)}; echo "${time/,/.}"; }
 
-# ---- Pods find one another, and learn that one has gone, by the cluster's DNS: bash can't listen on a port.
+# ---- peers
 
 host_of() { host=${tg_jobs[$1 / tg_hosts]}-$(($1 % tg_hosts)).$tg_id; }
 
-# Opening a UDP socket looks the name up and sends nothing. The name is absolute, so no other domain can answer.
-known() {
-  local key rest
-  [[ $domain ]] || while read -r key domain rest; do [[ $key != search ]] || break; done </etc/resolv.conf
-  true 2>/dev/null >"/dev/udp/$1${domain:+.$domain.}/9"
-}
-
-# One answer proves nothing: a server may lag or be down. This pod's own name shows that DNS works.
-vanished() {
-  local name=$1 round try host
-  host_of $node
-  for round in 1 2 3; do
-    for try in 1 2 3 4 5 6 7 8; do ! known "$name" || return 1; done
-    known "$host" || return 1
-    [[ $round -eq 3 ]] || sleep 0.5
-  done
-}
-
+# Opening a UDP socket looks the name up and sends nothing. This pod's own name comes first: it shows that DNS works.
 await_peers() {
-  local peer host limit=180
-  for peer in $node $(for ((peer = 0; peer < nodes; peer++)); do echo $peer; done); do
-    host_of $peer
-    until known "$host"; do
-      if [[ $limit && $SECONDS -gt $limit ]]; then
-        echo "traingate: this pod's own name, $host, does not resolve; the cluster's DNS must work for several nodes"
-        return 1
-      fi
+  local peer host
+  for ((peer = -1; peer < nodes; peer++)); do
+    host_of $((peer < 0 ? node : peer))
+    until true 2>/dev/null >"/dev/udp/$host/9"; do
+      [[ $peer -ge 0 || $SECONDS -lt 180 ]] || return 1
       sleep 0.5
     done
-    limit=
   done
 }
 
-# Node 0 watches all the others, and they watch node 0.
-watch_peers() {
+# A failed pod tells the others, so that they end by themselves and keep their logs. Bash can't listen on a port.
+listen_to_peers() {
+  "$python" -I -S -c '
+import contextlib, socket, sys
+both = socket.has_dualstack_ipv6()
+family = socket.AF_INET6 if both else socket.AF_INET
+server = socket.create_server(("", int(sys.argv[1])), family=family, dualstack_ipv6=both)
+while True:
+    with contextlib.suppress(OSError), server.accept()[0] as peer:
+        peer.settimeout(5)
+        if peer.recv(99).strip() == sys.argv[2].encode():
+            print("peer", flush=True)
+' $((tg_port + node)) "$tg_id" 1<>control
+}
+
+# One that doesn't answer has most often ended, but in the job's first half minute it may not be listening yet.
+tell_peers() {
   local peer host
-  until [[ -e started ]]; do sleep 1; done
-  while sleep 2; do
-    for ((peer = node ? 0 : 1; peer < (node ? 1 : nodes); peer++)); do
-      host_of $peer
-      vanished "$host" || continue
-      : >peer-gone
-      echo peer 1<>control
-      return
-    done
+  for ((peer = 0; peer < nodes; peer++)); do
+    [[ $peer -ne $node ]] || continue
+    host_of $peer
+    until echo "$tg_id" >"/dev/tcp/$host/$((tg_port + peer))" || [[ $SECONDS -gt $1 ]]; do sleep 1; done &
   done
+  wait
+  : >told
 }
 
 # ---- test
@@ -198,32 +189,30 @@ leave_parcel() {
   echo "parcel $(base64 parcel | tr -d '\n')"
 }
 
-# The Service `ID-busy` has an address while any pod's test runs. To leave is to tell the others to stop, so a pod
-# that passed stays as long. One that failed stays until they can't have missed its name, which DNS caches for 30 s.
-stay_for_peers() {
-  local code started
-  read -r code _ <record
-  started=$(<started) started=${started%.*}
-  linger $((started + 5 - $(date +%s))) '[[ ! $terminated ]]'
-  until [[ $terminated || -e peer-gone ]] || vanished "$tg_id-busy"; do
-    [[ $tg_together && $code == 0 || $(date +%s) -lt $((started + 35)) ]] || break
-    linger 2 '[[ ! $terminated ]]'
-  done
+await_test() {
+  linger 300 '[[ ! -e begun && ! $terminated ]]'
+  [[ -e begun ]] || return 0
+  [[ $nodes -eq 1 || ! $python ]] || listen_to_peers &
+  exec 8<>alive 7<alive 8>&-  # to open a pipe blocks unless it has a writer
+  until read -r -t 5 -u 7; [[ $? -eq 1 ]]; do :; done
 }
 
 keep() {
-  local ended
+  local python code why started ended ends_the_rest=
   trap 'terminated=1' TERM
+  for python in python3 python ''; do
+    [[ $nodes -gt 1 && $python ]] && "$python" -I -S -c 'from socket import create_server' 2>/dev/null && break
+  done
   mkfifo nap
   exec 6<>nap
-  linger 300 '[[ ! -e begun && ! $terminated ]]'
-  [[ $nodes -eq 1 || ! $tg_together ]] || watch_peers &
-  if [[ -e begun ]]; then
-    exec 8<>alive 7<alive 8>&-  # to open a pipe blocks unless it has a writer
-    until read -r -t 5 -u 7; [[ $? -eq 1 ]]; do :; done
-  fi
+  await_test
   : >ended
   ended=$SECONDS
+  [[ ! -e record ]] || read -r code why started _ <record
+  [[ $nodes -eq 1 || $code == 0 || $why == stop || $why == peer || $why == own && ! $tg_together ]] || ends_the_rest=1
+  started=${started:-0}
+  [[ ! $ends_the_rest || ! $python ]] || tell_peers $((SECONDS + ${started%.*} + 30 - $(date +%s))) 2>/dev/null &
+
   mkdir -p output
   tar -cf output.tar -C output . || : >damaged
   : >>output.tar >packed
@@ -231,15 +220,17 @@ keep() {
   [[ ! -e watched ]] || linger $((tg_hold < 20 ? tg_hold : 20)) '[[ ! $terminated || ! -e fetched ]]'
   [[ ! $terminated || -e started && ! -e fetched ]] || exit 0
   leave_parcel
-  [[ $nodes -eq 1 || ! -e started ]] || stay_for_peers 2>/dev/null
+  [[ ! $ends_the_rest || ! $python ]] || linger $((ended + 30 - SECONDS)) '[[ ! -e told && ! $terminated ]]'
   # A pod that is being deleted takes its log along, so it waits as well, until the kubelet's grace is over.
   linger $((ended + tg_hold - SECONDS)) '[[ ($too_large || $terminated) && ! -e fetched ]]'
   linger 3600 '[[ -e sending ]]'
+  [[ ! $ends_the_rest || $python || -e fetched ]] || exit "$tg_fail_job"
+  exit 0
 }
 
 cd "$tg_work" || exit
 case $1 in
   test) need_tools; run_test ;;
-  keep) need_tools; keep; exit 0 ;;
+  keep) need_tools; keep ;;
   stream) stream "$2" ;;
 esac

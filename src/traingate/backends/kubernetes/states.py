@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from traingate.backends.kubernetes.layout import KEEPER, TEST, Shape
+from traingate.backends.kubernetes.layout import FAIL_JOB, KEEPER, TEST, Shape
 from traingate.model.causes import Cause
 from traingate.model.launch import Ended
 
@@ -154,6 +154,11 @@ class JobState:
     def finished_at(self) -> float | None:
         ends = (dig(pod.state(TEST, "terminated"), "finishedAt") for pod in self.pods)
         return max((epoch(end) for end in ends if end), default=None)
+
+    @property
+    def failed_by_keeper(self) -> bool:
+        """Whether Kubernetes deleted the other pods because one of them asked it to."""
+        return any(dig(pod.state(KEEPER, "terminated"), "exitCode") == FAIL_JOB for pod in self.pods)
 
     def _holders(self) -> list[Json]:
         return [*self.jobs, *([self.workload] if self.workload else ())]
