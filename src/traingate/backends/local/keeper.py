@@ -78,7 +78,7 @@ def _keep(control: int, script: int, output: int, *ranks: int) -> None:
             ["bash", "/dev/stdin"],
             settings["env"],
             file_actions=[(os.POSIX_SPAWN_DUP2, source, place) for place, source in places.items()],
-            setsid=True,
+            setpgroup=0,
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT),
         )
     except (OSError, ValueError) as error:
