@@ -14,6 +14,7 @@ from traingate.model.errors import UsageError
 from traingate.model.result import EXIT_CODES, Result, TestResult, overall
 from traingate.model.verdict import Status
 from traingate.reports import render_reports
+from traingate.reports.text import visible
 from traingate.store.runs import RunFolder, writing
 
 
@@ -46,7 +47,7 @@ def merge_runs(runs: Sequence[str], out: Path, root: Path) -> tuple[Result, RunF
 def _read_legs(runs: Sequence[str], root: Path) -> list[_Leg]:
     legs: dict[str, _Leg] = {}
     for run in dict.fromkeys(runs):
-        name = given = Path(os.path.abspath(run)).name or run
+        name = given = visible(Path(os.path.abspath(run)).name or run)
         copies = 1
         while name in legs:
             copies += 1
@@ -65,7 +66,7 @@ def _read_leg(run: str, name: str, root: Path) -> _Leg:
         folder = RunFolder.find(root, run)
         result = folder.read_result()
     except (UsageError, OSError) as error:
-        reason = f"this run is missing or unreadable: {error}"
+        reason = visible(f"this run is missing or unreadable: {error}")
         return _Leg(name, (TestResult(name=name, status=Status.ERROR, reason=reason),))
     return _Leg(name, _tests_of(result, name), result, folder.path.resolve())
 

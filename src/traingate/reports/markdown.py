@@ -19,10 +19,9 @@ _MARKS = {
     Status.CANCELLED: "🚫",
     Status.RUNNING: "⏳",
 }
-# Entities, where a backslash would do: they mean the same in a table's cell and inside <pre>.
-_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "|": "&#124;", "`": "&#96;"})
-# Emphasis, links and maths; an underscore unless it is inside a word; and what turns an address into a link.
-_MARKUP = re.compile(r"[\\*\[\]~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "`": "&#96;"})
+# Emphasis, maths and links; an underscore unless it is inside a word; and what turns an address into a link.
+_MARKUP = re.compile(r"[\\*~$]|(?<=\])[(\[]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 _CASES_SHOWN = 10
 
 
@@ -38,7 +37,7 @@ def summary_markdown(result: Result, limit: int = SUMMARY_LIMIT) -> str:
 
 
 def _text(text: str, limit: int = 1000) -> str:
-    return _MARKUP.sub(r"\\\g<0>", one_line(text, limit)).translate(_ENTITIES).strip()
+    return _MARKUP.sub(r"\\\g<0>", one_line(text, limit)).translate(_ENTITIES).replace("|", "&#124;").strip()
 
 
 def _verbatim(lines: Iterable[str], limit: int) -> str:
@@ -76,7 +75,10 @@ def _failure(test: TestResult) -> str:
     parts = [f"### {_MARKS[test.status]} {_text(test.label, 200)}: {test.status}\n\n"]
     parts += [*(f"- **{_text(name, 100)}**: {_text(fact)}\n" for name, fact in facts if fact), "\n"]
     if cases := phrases.failed_cases(test):
-        rows = [_row(_text(phrases.case_name(case), 300), _text(case.message, 300)) for case in cases[:_CASES_SHOWN]]
+        rows = [
+            _row(_text(phrases.case_name(case), 300), _text(phrases.case_message(case)))
+            for case in cases[:_CASES_SHOWN]
+        ]
         more = [_row(f"and {len(cases) - _CASES_SHOWN:,} more", "see junit.xml")] if len(cases) > _CASES_SHOWN else []
         parts += [_header("Failed case", "Message"), *rows, *more, "\n"]
     if test.excerpt:

@@ -4,7 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Iterable
 
-from traingate.model.causes import Fault
+from traingate.model.causes import Cause, Fault
 from traingate.model.evidence import Case
 from traingate.model.result import Number, Result, TestResult
 from traingate.model.units import duration_text
@@ -86,7 +86,8 @@ def step_time(test: TestResult) -> str:
 
 def cause(diagnosis: Diagnosis) -> str:
     rank = "" if diagnosis.rank is None else f" on rank {diagnosis.rank}"
-    return f"{diagnosis.cause}{rank}, {_FAULTS[diagnosis.fault]}"
+    fault = _FAULTS[diagnosis.fault]
+    return fault + rank if diagnosis.cause is Cause.CODE else f"{diagnosis.cause}{rank}, {fault}"
 
 
 def unmet(test: TestResult) -> list[Finding]:
@@ -97,7 +98,9 @@ def further_problems(test: TestResult) -> list[Finding]:
     """The unmet checks that the test's reason doesn't tell already."""
     if test.status is Status.CANCELLED:  # it had no chance to meet them
         return []
-    return [check for check in unmet(test) if check.message not in test.reason]
+    # That a job which crashed left no evidence is no news.
+    checks = (check for check in unmet(test) if check.status is CheckStatus.FAILED or not test.diagnosis)
+    return [check for check in checks if check.message not in test.reason]
 
 
 def failed_cases(test: TestResult) -> list[Case]:
@@ -121,6 +124,10 @@ def copy_rate(copy: CopyResult) -> str:
 
 def case_name(case: Case) -> str:
     return f"{case.classname}::{case.name}" if case.classname else case.name
+
+
+def case_message(case: Case) -> str:
+    return " ".join(shorten(case.message, 300).split())
 
 
 def excerpt_lines(test: TestResult) -> list[str]:

@@ -68,7 +68,7 @@ def test_a_leg_whose_result_is_missing_or_damaged_is_an_error(leg, merge, text):
     assert "result.json" in result.tests[1].reason
 
 
-@pytest.mark.parametrize("name", ["legs/absent", "legs/*", "legs", ""])
+@pytest.mark.parametrize("name", ["legs/absent", "legs/*", "legs", "", "not-utf8-\udcff", "x" * 300])
 def test_a_name_that_is_no_run_is_an_error(leg, merge, name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     RunFolder.create(tmp_path).write_result(result_of(judged("latest")), {})

@@ -23,7 +23,7 @@ def test_the_verdict_comes_first_and_then_the_failures():
         "Tests",
         "Slowest cases",
     ]
-    assert "81 | step 75 | loss nan" in to_html(text).replace("&#124;", "|")
+    assert "81 | step 75 | loss nan" in text
     assert "| mixtral | ❌ failed | 4.8 → NaN |" in text
 
 

@@ -116,6 +116,7 @@ def test_steps_that_start_again_are_plotted_in_the_order_seen():
     test = judged("a", "failed", series={"loss": values}, checks=(failed_check("finite", metric="loss", step=2),))
     (plot,) = metric_plots(test.result, Curves({"loss": Series.of("loss", values, [1, 2, 1, 2])}), 100)
     assert (plot.x_name, plot.xs, plot.wrong_at) == ("observation", [1, 2, 3, 4], 4)
+    assert plot.line.count("M") == 2, "the two curves are not joined"
 
 
 def test_a_faulted_metric_is_plotted_however_many_there_are():

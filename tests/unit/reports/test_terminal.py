@@ -4,8 +4,18 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.results import HOSTILE, failed_check, full_of, judged, result_of, varied_run, workflow_commands
+from tests.support.results import (
+    HOSTILE,
+    diagnosis,
+    failed_check,
+    full_of,
+    judged,
+    result_of,
+    varied_run,
+    workflow_commands,
+)
 from traingate.model.progress import Progress
+from traingate.model.verdict import Finding
 from traingate.reports.terminal import lines, print_result, print_table, watching
 
 
@@ -44,6 +54,12 @@ def test_unmet_checks_and_failed_cases_beyond_the_reason_are_told():
     text = summary(judged("a", "failed", "too high", checks=checks, cases=["failed"] * 12))
     assert text.count("too high") == 1
     assert all(part in text for part in ("steps: too few", "test_9", "and 2 more"))
+
+
+def test_missing_evidence_is_told_unless_a_crash_explains_it():
+    checks = (Finding.missing("files", "no profile"),)
+    assert "no profile" in summary(judged("a", "failed", checks=checks))
+    assert "no profile" not in summary(judged("a", "failed", checks=checks, diagnosis=diagnosis("segfault")))
 
 
 def test_a_cancelled_test_is_not_blamed_and_one_that_never_began_gets_only_a_line():

@@ -96,7 +96,13 @@ def _metric_plot(test: TestResult, name: str, series: Series, band: Band | None,
         expected=expected,
         warmup_until=x_of(min(test.warmup, len(series) - 1)) if kind.is_timing and test.warmup else None,
         wrong_at=None if wrong is None else x_of(wrong),
+        restarts=frozenset() if by_step else frozenset(map(x_of, _restarts(series, kept))),
     )
+
+
+def _restarts(series: Series, kept: Integers) -> list[int]:
+    """The kept points whose step is lower than that of the kept point before."""
+    return list(kept[1:][np.diff(series.steps[kept]) < 0].tolist()) if series.has_steps else []
 
 
 def figure(test: TestResult, name: str) -> str:

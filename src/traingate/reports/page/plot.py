@@ -33,6 +33,7 @@ class Plot:
     expected: Expected | None = None
     warmup_until: float | None = None
     wrong_at: float | None = None
+    restarts: frozenset[float] = frozenset()  # where the steps start again, and so does the line
     statuses: Sequence[str] = ()  # for a trend: each point's status, and its name on hover
     names: Sequence[str] = ()
 
@@ -92,7 +93,8 @@ class Plot:
         for x, y in zip(self.xs, ys, strict=True):
             finite = math.isfinite(y)
             if finite:
-                parts.append(f" {self._point(x, y)}" if joined else f"M{self._point(x, y)}l0 0L{self._point(x, y)}")
+                point = self._point(x, y)
+                parts.append(f" {point}" if joined and x not in self.restarts else f"M{point}h0L{point}")
             joined = finite
         return "".join(parts)
 

@@ -55,7 +55,7 @@ class _Summary:
             yield from self._fact("also", f"{check.name}: {check.message}")
         cases = phrases.failed_cases(test)
         for case in cases[:_CASES_SHOWN]:
-            yield from self._fact("case", cell(f"{phrases.case_name(case)}: {case.message}", 300))
+            yield from self._fact("case", cell(f"{phrases.case_name(case)}: {phrases.case_message(case)}", 300))
         if len(cases) > _CASES_SHOWN:
             yield from self._fact("case", f"and {len(cases) - _CASES_SHOWN:,} more")
         if test.diagnosis:
