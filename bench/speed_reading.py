@@ -70,7 +70,7 @@ def write_chatter(path: Path, lines: int) -> None:
     with path.open("w") as file:
         file.write("step 1 | loss 2.5\n")
         for _ in range(lines):
-            file.write(f"INFO cache: fetched shard {chance.getrandbits(128):032x} of the corpus from the nearest mirror\n")
+            file.write(f"INFO fetched shard {chance.getrandbits(128):032x} from the nearest server\n")
 
 
 def check(path: Path, losses: int) -> Cost:

@@ -1,7 +1,7 @@
 """What a job showed: its series, its cases, and the lines that matter."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from msgspec import Struct
@@ -27,7 +27,7 @@ class Series:
     name: str
     values: Floats
     steps: Integers  # NO_STEP where none was printed
-    lines: Integers | None = None  # each point's line in the log, from 1; None for other sources
+    lines: NDArray[np.integer[Any]] | None = None  # each point's line in the log, from 1; None for other sources
     source: str = LOG
     rank: int | None = None
     case: str | None = None

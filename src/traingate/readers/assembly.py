@@ -36,7 +36,7 @@ def assemble(
         cases_complete=all(report.complete for report in reports),
         hits=hits,
         files=files,
-        tail=_placed(tuple(hit for log in logs for hit in log.tail)[-TAIL_LINES:], in_log),
+        tail=_placed(tuple(hit for log in logs for hit in log.tail())[-TAIL_LINES:], in_log),
         line_count=logs[-1].line_count if logs else 0,
         observations=len(anywhere) if anywhere else 0,
         last_observation_line=last_line,

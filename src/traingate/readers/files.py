@@ -9,7 +9,7 @@ from typing import BinaryIO
 from traingate.readers.formats.base import Parser, Request, WholeFile
 from traingate.readers.formats.sniff import is_binary, parser_for
 from traingate.readers.formats.tensorboard import EventParser, is_event_file
-from traingate.readers.stream import MIB, Decoder, UnreadableError, chunks_of, is_gzip
+from traingate.readers.stream import CHUNK, Decoder, UnreadableError, chunks_of, is_gzip
 from traingate.readers.tracks import Source
 from traingate.readers.vocabulary import NEVER
 
@@ -61,7 +61,7 @@ class FileReader:
 
     def _read(self, file: BinaryIO, *, final: bool) -> Source:
         if self._offset >= _SETTLED_SIZE and self._ends == self._ends_of(file):
-            chunks, can_go_on = iter(lambda: file.read(MIB), b""), True
+            chunks, can_go_on = iter(lambda: file.read(CHUNK), b""), True
         else:
             self.vanish()
             if file.seekable():

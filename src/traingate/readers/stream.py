@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 MIB = 1 << 20
+CHUNK = MIB // 2  # large enough to read in bulk, small enough to stay in the processor's cache
 LONGEST_PIECE = 64 << 10  # a longer line is read in pieces, as though it had been redrawn
 GZIP_FREE_BYTES = 8 * MIB
 GZIP_RATIO = 250  # logs shrink 10 to 50 times; a run of one byte shrinks 1,000 times
@@ -109,13 +110,28 @@ def is_gzip(head: bytes) -> bool:
 
 def chunks_of(file: BinaryIO) -> Iterator[bytes]:
     """A file's content from where it stands, unzipped if it is gzip."""
-    first = file.read(MIB)
+    first = file.read(CHUNK)
     if is_gzip(first):
-        yield from _unzipped(first, file)
+        yield from _in_large_chunks(_unzipped(first, file))
         return
     while first:
         yield first
-        first = file.read(MIB)
+        first = file.read(CHUNK)
+
+
+def _in_large_chunks(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """The first chunk must be long enough to show the format, however short the first member of a gzip file is."""
+    held = bytearray()
+    try:
+        for piece in pieces:
+            held += piece
+            if len(held) >= CHUNK:
+                yield bytes(held)
+                held.clear()
+    except UnreadableError:
+        yield bytes(held)
+        raise
+    yield bytes(held)
 
 
 def _unzipped(data: bytes, file: BinaryIO) -> Iterator[bytes]:
@@ -123,7 +139,7 @@ def _unzipped(data: bytes, file: BinaryIO) -> Iterator[bytes]:
     member = zlib.decompressobj(wbits=31)
     while True:
         try:
-            chunk = member.decompress(data, MIB)
+            chunk = member.decompress(data, CHUNK)
         except zlib.error as error:
             raise UnreadableError(f"is a damaged gzip file ({error})") from None
         rest = member.unused_data if member.eof else member.unconsumed_tail
@@ -132,7 +148,7 @@ def _unzipped(data: bytes, file: BinaryIO) -> Iterator[bytes]:
             raise UnreadableError(f"unzips to over {GZIP_RATIO} times its size; unzip it first if it is a real log")
         if chunk:
             yield chunk
-        data = rest or file.read(MIB)
+        data = rest or file.read(CHUNK)
         if member.eof:
             if not data.strip(b"\0"):
                 return

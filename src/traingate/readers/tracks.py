@@ -1,7 +1,7 @@
 """Points as a source gave them, before anything is chosen or merged."""
 
 from dataclasses import dataclass, field, replace
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from traingate.model.evidence import NO_STEP, Case, Floats, Integers
 
 LINE, ORDER = "line", "order"  # columns beside the vocabulary's counters; `order` tells redraws of one line apart
-LARGEST_COUNT = 2.0**62
+_WIDTHS = {LINE: np.int32}
+_LARGEST_COUNT = 2.0**62
 
-T = TypeVar("T", np.float64, np.int64)
+T = TypeVar("T", bound=np.number[Any])
 
 
 class Family(NamedTuple):
@@ -106,7 +107,7 @@ class Column(Generic[T]):
 
     def _store(self, numbers: Floats | Integers) -> None:
         if self._array.dtype.kind == "i" and numbers.dtype.kind == "f":
-            numbers = np.where(np.abs(numbers) < LARGEST_COUNT, numbers, NO_STEP)
+            numbers = np.where(np.abs(numbers) < _LARGEST_COUNT, numbers, NO_STEP)
         end = self._size + len(numbers)
         if end > len(self._array):
             # Pages that were never written cost no memory, so growing by much is cheap and copies little.
@@ -122,8 +123,8 @@ class Table:
 
     def __init__(self, families: tuple[Family, ...], counters: tuple[str, ...]) -> None:
         self.values = [(family, Column(np.float64)) for family in families]
-        self.counters = {name: Column(np.int64) for name in counters}
-        self.columns: list[Column[np.float64] | Column[np.int64]] = [column for _, column in self.values]
+        self.counters: dict[str, Column[Any]] = {name: Column(_WIDTHS.get(name, np.int64)) for name in counters}
+        self.columns: list[Column[Any]] = [column for _, column in self.values]
         self.columns += self.counters.values()
 
     def __len__(self) -> int:

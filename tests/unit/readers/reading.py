@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from traingate.model.evidence import Wanted
-from traingate.readers import Reader
+from traingate.readers import Reader, read_path
 
 
 def read(*chunks, folder=None, **wanted):
@@ -26,3 +26,24 @@ def same(expected):
 
 def has_spoilt_loss(evidence):
     return any(curve.name == "loss" and not np.isfinite(curve.values).all() for curve in evidence.curves)
+
+
+def read_file(path, content, **wanted):
+    write(path, content)
+    return read_path(path, Wanted(**wanted))
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def summary(evidence):
+    """Everything in the evidence, in a form that can be compared."""
+
+    def plain(series):
+        lines = None if series.lines is None else series.lines.tolist()
+        return series.name, series.values.tobytes(), series.steps.tolist(), lines, series.source, series.rank
+
+    series = {name: plain(each) for name, each in evidence.series.items()}
+    return vars(evidence) | {"series": series, "curves": [plain(curve) for curve in evidence.curves]}

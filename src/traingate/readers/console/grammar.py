@@ -12,8 +12,10 @@ from traingate.readers.vocabulary import COUNTERS, EPOCH, EVALUATION, NEVER, PLA
 
 HEADING = "heading"  # the metric of a line such as `Epoch 3/10`, which only marks a place in the log
 
-_WORTH_PARSING = re.compile(
-    r"loss|cost|^0+ train |norm|lr|rate|time|dur|dt|/s|/it|/batch|per|sec|put|[twisf]ps|val|test|t[re]l:|^epoch 0"
+# A line is parsed only if it holds one of these, in any letter case.
+CLUES = (
+    *("loss", "cost", "0 train ", "trl:", "tel:", "norm", "lr", "rate", "epoch 0", "val", "test", "dev"),
+    *("time", "timing", "duration", "latency", "/s", "/it", "/batch", "sec", "per_", "per ", "put", "ps"),
 )
 _HEADING = re.compile(r"Epoch (0{1,9})/0{1,9} *$")
 # tqdm, with and without a total. Its rate is smoothed and its times are totals, so neither is a metric.
@@ -51,7 +53,7 @@ class Row(NamedTuple):
 def rows_of(shape: str, prefix: Prefix) -> list[Row]:
     body = shape[prefix.end :]
     lower = body.lower()
-    if not ("0" in body or "nan" in lower or "inf" in lower or "\x9e" in body) or not _WORTH_PARSING.search(lower):
+    if not ("0" in body or "nan" in lower or "inf" in lower or "\x9e" in body):
         return []
     if heading := _HEADING.match(body):
         slot = Slot(prefix.end + heading.start(1), prefix.end + heading.end(1))

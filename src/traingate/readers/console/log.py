@@ -2,7 +2,8 @@
 
 import re
 from collections import deque
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,34 +11,20 @@ from numpy.typing import NDArray
 
 from traingate.model.evidence import Hit, Wanted
 from traingate.readers.console.activity import Activity
-from traingate.readers.console.columns import PrintedTables, may_be_in_table
-from traingate.readers.console.grammar import Kind, Row, rows_of
+from traingate.readers.console.columns import PrintedTables
+from traingate.readers.console.grammar import Kind, Row
 from traingate.readers.console.hints import NearMisses
+from traingate.readers.console.layouts import Layout, Layouts
 from traingate.readers.console.numbers import number, numbers
-from traingate.readers.console.prefixes import Prefix, prefix_of, rank_of
-from traingate.readers.console.search import Query, Search, bounded, may_match, shape_of
-from traingate.readers.stream import MIB, Decoder, Lines
+from traingate.readers.console.prefixes import prefix_of, rank_of
+from traingate.readers.console.search import ZEROS, Search, bounded
+from traingate.readers.stream import CHUNK, Decoder, Lines
 from traingate.readers.tracks import LINE, ORDER, Table, Track
 from traingate.readers.vocabulary import STEP
 
 TAIL_LINES = 60
 _FEWEST_FOR_BULK = 100  # below this many lines, NumPy's overhead is more than it saves
-_REMEMBERED_BYTES = 8 * MIB
 _OWN_PREFIX = re.compile(rb"\[rank \d{1,7}\] ")
-
-
-class Layout(NamedTuple):
-    """All that is known of the lines of one shape."""
-
-    shape: str
-    prefix: Prefix
-    rows: list[Row]
-    queries: tuple[Query, ...]
-    in_table: bool = False
-
-    @property
-    def needs_text(self) -> bool:
-        return bool(self.queries) or self.in_table
 
 
 class _Block(NamedTuple):
@@ -47,12 +34,15 @@ class _Block(NamedTuple):
     starts: NDArray[np.intp]
     lines: NDArray[np.intp]
 
+    def text(self, index: int) -> bytes:
+        return self.data[self.starts[index] : self.starts[index + 1] - 1]
+
 
 class LogReader:
     def __init__(self, wanted: Wanted, lines_before: int = 0) -> None:
         self.search = Search(wanted)
         self.near_misses = NearMisses()
-        self.tail: deque[Hit] = deque(maxlen=TAIL_LINES)
+        self._tail: deque[tuple[int, bytes]] = deque(maxlen=TAIL_LINES)
         self.version = 0  # grows whenever something was read
         self._decoder, self._lines = Decoder(), Lines()
         self._waiting: list[bytes] = []
@@ -65,14 +55,14 @@ class LogReader:
         self._printed_tables = PrintedTables()
         self._last_texts: dict[Table, tuple[int, bytes]] = {}
         self._activity = Activity()
-        self._forget_shapes()
+        self._layouts = Layouts(self.search)
 
     def feed(self, data: bytes) -> None:
         """Bytes wait until there are many or somebody asks, since many are much cheaper to read at once."""
-        for start in range(0, len(data), MIB):
-            self._waiting.append(data[start : start + MIB])
+        for start in range(0, len(data), CHUNK):
+            self._waiting.append(data[start : start + CHUNK])
             self._waiting_size += len(self._waiting[-1])
-            if self._waiting_size >= MIB // 2:
+            if self._waiting_size >= CHUNK // 2:
                 self.catch_up()
 
     def catch_up(self, *, final: bool = False) -> None:
@@ -104,11 +94,6 @@ class LogReader:
     def _all_tables(self) -> list[Table]:
         return [*self._tables.values(), *self._printed_tables.tables.values(), *self.search.tables.values()]
 
-    def _forget_shapes(self) -> None:
-        self._ids: dict[str, int] = {}  # 0 for a shape with nothing in it
-        self._layouts = [Layout("", Prefix(), [], ())]
-        self._remembered = 0
-
     def _with_ranks_repeated(self, block: bytes) -> bytes:
         """A rank's mark starts the line, and holds for each redraw of it."""
         if not self._open_prefix and (b"\r" not in block or b"[rank " not in block):
@@ -128,7 +113,7 @@ class LogReader:
         return b"\n".join(lines)
 
     def _read(self, data: bytes) -> None:
-        shapes = shape_of(data).split("\n")
+        shapes = data.translate(ZEROS).split(b"\n")
         shapes.pop()
         first = self._ended_lines + 1
         if len(shapes) < _FEWEST_FOR_BULK:
@@ -141,7 +126,7 @@ class LogReader:
         else:
             lines = np.arange(first, first + len(starts))
         block = _Block(data, starts, lines)
-        ids = self._identify(shapes, block)
+        ids = self._layouts.ids_of(shapes, partial(self._consider_for_hint, block))
         if len(shapes) < _FEWEST_FOR_BULK:
             self._read_one_by_one(block, ids)
         else:
@@ -151,33 +136,10 @@ class LogReader:
         self._line_is_open = not data.endswith(b"\n")
         self._pieces += len(shapes)
 
-    def _identify(self, shapes: list[str], block: _Block) -> NDArray[np.intp]:
-        if self._remembered > _REMEMBERED_BYTES:
-            self._forget_shapes()
-        try:
-            return np.fromiter(map(self._ids.__getitem__, shapes), np.intp, len(shapes))
-        except KeyError:
-            self._learn(shapes, block)
-            return np.fromiter(map(self._ids.__getitem__, shapes), np.intp, len(shapes))
-
-    def _learn(self, shapes: list[str], block: _Block) -> None:
-        new: dict[str, int] = {}
-        for index, shape in enumerate(shapes):
-            if shape not in self._ids:
-                new.setdefault(shape, index)
-        queries = self.search.queries_for(list(new))
-        for shape, index in new.items():
-            prefix = prefix_of(shape)
-            body = shape[prefix.end :]
-            matching = may_match(body, queries) if body else ()
-            layout = Layout(shape, prefix, rows_of(shape, prefix), matching, may_be_in_table(body))
-            self._ids[shape] = len(self._layouts) if layout.rows or layout.needs_text else 0
-            self._remembered += len(shape) + 100 + 1500 * len(layout.rows)
-            if self._ids[shape]:
-                self._layouts.append(layout)
-            if not any(row.kind.families[0].metric == "loss" for row in layout.rows):
-                start = int(block.starts[index]) + prefix.end
-                self.near_misses.consider(body, block.data[start : start + len(body)], int(block.lines[index]))
+    def _consider_for_hint(self, block: _Block, layout: Layout, index: int) -> None:
+        if not any(row.kind.families[0].metric == "loss" for row in layout.rows):
+            start = layout.prefix.end
+            self.near_misses.consider(layout.shape[start:], block.text(index)[start:], int(block.lines[index]))
 
     def _table(self, kind: Kind) -> Table:
         if kind not in self._tables:
@@ -189,8 +151,8 @@ class LogReader:
         for index, which in enumerate(ids.tolist()):
             if not which:
                 continue
-            layout = self._layouts[which]
-            text, line = block.data[block.starts[index] : block.starts[index + 1] - 1], int(block.lines[index])
+            layout = self._layouts.by_id[which]
+            text, line = block.text(index), int(block.lines[index])
             for kind, slots in layout.rows:
                 row = [number(text[start:end], form) * scale for start, end, scale, form in slots]
                 table = self._table(kind)
@@ -205,7 +167,7 @@ class LogReader:
         by_kind: dict[Kind, list[tuple[str, Row, NDArray[np.intp]]]] = {}
         searched = []
         for indexes in groups:
-            layout = self._layouts[ids[indexes[0]]]
+            layout = self._layouts.by_id[ids[indexes[0]]]
             for row in layout.rows:
                 by_kind.setdefault(row.kind, []).append((layout.shape, row, indexes))
             if layout.needs_text:
@@ -216,7 +178,7 @@ class LogReader:
             at = np.sort(np.concatenate(searched))
             columns = (ids[at], block.starts[at], block.starts[at + 1], block.lines[at])
             for which, start, end, line in zip(*(column.tolist() for column in columns), strict=True):
-                self._look(self._layouts[which], block.data[start : end - 1], line)
+                self._look(self._layouts.by_id[which], block.data[start : end - 1], line)
 
     def _extend(self, table: Table, block: _Block, entries: list[tuple[str, Row, NDArray[np.intp]]]) -> None:
         indexes = np.concatenate([each for _, _, each in entries])
@@ -239,7 +201,7 @@ class LogReader:
             column.extend(values)
         table.counters[LINE].extend(block.lines[indexes])
         last = indexes[-1]
-        self._last_texts[table] = int(block.lines[last]), block.data[block.starts[last] : block.starts[last + 1] - 1]
+        self._last_texts[table] = int(block.lines[last]), block.text(last)
         if ORDER in table.counters:
             table.counters[ORDER].extend(indexes + self._pieces)
 
@@ -255,13 +217,15 @@ class LogReader:
         for table in grown + (self._printed_tables.read(body, line, rank) if layout.in_table else []):
             self._last_texts[table] = line, text
 
-    def _keep_tail(self, block: _Block, shapes: list[str]) -> None:
-        last: list[Hit] = []
-        for index in range(len(shapes) - 1, -1, -1):
-            if len(last) == TAIL_LINES:
-                break
-            if shapes[index] and shapes[index][(prefix := prefix_of(shapes[index])).end :].strip():
-                text = block.data[block.starts[index] : block.starts[index + 1] - 1]
-                body = bounded(text[prefix.end : prefix.end + 2000].decode(errors="replace"))
-                last.append(Hit(int(block.lines[index]), body, rank_of(text, prefix)))
-        self.tail.extend(reversed(last))
+    def _keep_tail(self, block: _Block, shapes: list[bytes]) -> None:
+        last = islice((index for index in range(len(shapes) - 1, -1, -1) if shapes[index].strip()), TAIL_LINES)
+        self._tail.extend((int(block.lines[index]), block.text(index)[:2000]) for index in reversed(list(last)))
+
+    def tail(self) -> list[Hit]:
+        """The last lines that aren't blank."""
+        hits = []
+        for line, text in self._tail:
+            prefix = prefix_of(text.decode("latin-1"))
+            if body := bounded(text[prefix.end :].decode(errors="replace")):
+                hits.append(Hit(line, body, rank_of(text, prefix)))
+        return hits

@@ -2,12 +2,13 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from traingate.model.evidence import NO_STEP, Hit, Hits, Wanted
+from traingate.model.evidence import NO_STEP, Hit, Hits, Pattern, Wanted
 from traingate.readers.console.numbers import number
+from traingate.readers.console.screen import Screen
 from traingate.readers.tracks import LINE, Family, Table
 from traingate.readers.vocabulary import PLAIN, RANK, STEP
 
@@ -28,10 +29,6 @@ class Query(NamedTuple):
     longest: int = LONGEST_TEXT
 
 
-def shape_of(text: bytes) -> str:
-    return text.translate(ZEROS).decode("latin-1")
-
-
 def bounded(text: str, around: int = 0, longest: int = LONGEST_TEXT) -> str:
     """At most `longest` characters, among them those at `around`."""
     start = 0 if around < longest // 2 or len(text) <= longest else around - longest // 4
@@ -44,9 +41,15 @@ def _compiled(regex: str) -> tuple[re.Pattern[str], bool]:
     return re.compile(regex), not _TELLS_DIGITS_APART.search(_REPEAT_COUNT.sub("", regex))
 
 
-@lru_cache(maxsize=2048)
-def _keyword_shapes(keywords: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(shape_of(word.encode(errors="replace")) for word in keywords)
+@lru_cache(maxsize=32)
+def _by_keyword(patterns: tuple[Pattern, ...]) -> dict[str, list[Query]]:
+    """The patterns that each keyword's shape calls for. Those with no keyword are under the empty one."""
+    queries: dict[str, list[Query]] = {}
+    for pattern in patterns:
+        for word in pattern.keywords or ("",):
+            shape = word.encode(errors="replace").translate(ZEROS).decode("latin-1")
+            queries.setdefault(shape, []).append(Query(pattern.key, pattern.regex, False, pattern.longest))
+    return queries
 
 
 class Found:
@@ -71,16 +74,15 @@ class Search:
         self.found: dict[str, Found] = {}
         self.tables: dict[tuple[str, bool], Table] = {}
 
-    def queries_for(self, shapes: list[str]) -> list[tuple[Query, tuple[str, ...]]]:
-        """The queries that some of these shapes may answer, each with those of its keywords that occur."""
-        text = "\n".join(shapes)
-        queries: list[tuple[Query, tuple[str, ...]]] = []
-        for pattern in self._wanted.patterns:
-            present = tuple(filter(text.__contains__, _keyword_shapes(pattern.keywords)))
-            if present or not pattern.keywords:
-                queries.append((Query(pattern.key, pattern.regex, False, pattern.longest), present))
-        own = self._wanted.metrics.items()
-        return queries + [(Query(name, metric.pattern, True), ()) for name, metric in own if metric.pattern]
+    def queries_by_line(self, screen: Screen, lines: int) -> dict[int, set[Query]]:
+        """The queries whose keywords each line holds."""
+        by_keyword = _by_keyword(self._wanted.patterns)
+        own = [Query(name, metric.pattern, True) for name, metric in self._wanted.metrics.items() if metric.pattern]
+        always = own + by_keyword.get("", [])
+        queries = {line: set(always) for line in range(lines)} if always else {}
+        for word, line in screen.lines_with(tuple(filter(None, by_keyword))):
+            queries.setdefault(line, set()).update(by_keyword[word])
+        return queries
 
     def look(self, queries: Iterable[Query], text: str, line: int, rank: int | None, step: float | None) -> list[Table]:
         """Return the tables that grew."""
@@ -112,14 +114,17 @@ class Search:
         return self.tables[key]
 
 
-def may_match(shape: str, queries: list[tuple[Query, tuple[str, ...]]]) -> tuple[Query, ...]:
+def may_match(shape: str, queries: Collection[Query]) -> tuple[Query, ...]:
     """The queries that lines of this shape must be tried with."""
-    likely = [query for query, keywords in queries if not keywords or any(map(shape.__contains__, keywords))]
-    if not likely:
+    if not queries or not shape:
         return ()
     text = shape.encode("latin-1").decode(errors="replace")
-    tests = ((query, *_compiled(query.regex)) for query in likely)
-    return tuple(query for query, regex, by_shape in tests if not by_shape or regex.search(text))
+    likely = []
+    for query in queries:
+        regex, by_shape = _compiled(query.regex)
+        if not by_shape or regex.search(text):
+            likely.append(query)
+    return tuple(sorted(likely))
 
 
 def _number_in(match: re.Match[str], group: int, form: str) -> float | None:

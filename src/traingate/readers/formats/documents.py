@@ -4,7 +4,7 @@ import json
 import re
 
 from traingate.readers.formats.base import Points, WholeFile, as_number
-from traingate.readers.formats.records import Json, load_json
+from traingate.readers.formats.records import Json, load_json, refuse_deep_json
 from traingate.readers.stream import UnreadableError
 from traingate.readers.tracks import Source
 from traingate.readers.vocabulary import STEP, is_evaluation, meaning_of
@@ -24,8 +24,8 @@ class DocumentParser(WholeFile):
         try:
             if self.request.keys or _MAY_HOLD_METRICS.search(data):
                 _read(load_json(data), "", points)
-            elif data.lstrip()[:64].strip(b"[ \r\n\t") == b"":
-                load_json(data)  # nothing to find, but a file of brackets should be told why
+            else:
+                refuse_deep_json(data)
         except json.JSONDecodeError as error:
             raise UnreadableError(f"is JSON that is damaged or cut off at line {error.lineno}") from None
         return Source(self.request.name, points.tracks())

@@ -22,9 +22,13 @@ _DECODER = json.JSONDecoder(parse_int=float, strict=False)  # `int` is quadratic
 
 def load_json(data: bytes) -> object:
     """Raises ValueError for what isn't JSON. NaN and Infinity are accepted, as Python writes them."""
+    refuse_deep_json(data)
+    return _DECODER.decode(data.decode(errors="replace"))
+
+
+def refuse_deep_json(data: bytes) -> None:
     if data.count(b"[") + data.count(b"{") > DEEPEST_JSON and _depth(data) > DEEPEST_JSON:
         raise UnreadableError(f"nests JSON more than {DEEPEST_JSON} levels deep")
-    return _DECODER.decode(data.decode(errors="replace"))
 
 
 def _depth(data: bytes) -> int:

@@ -25,6 +25,7 @@ _STARTS: tuple[tuple[re.Pattern[bytes], Callable[[Request], Parser]], ...] = (
     (re.compile(rb'\{"event": ?"(?:config|meta|start|phase|line|data|message)", ?"data":'), MilabenchParser),
 )
 _OPENS_JSON = re.compile(rb'\{\s*+"|\[\s*+(?:\{\s*+"|\[\s*+[\["{\d])')
+_NOT_JSON = re.compile(rb"\n[}\]]\s*+[^\s,\]}]|\n(?!true|false|null|NaN|Infinity)[A-Za-z]{5}")
 _BINARY_SHARE = 0.05  # of control characters; random bytes have 9%
 _TEXT_BYTES = bytes([*range(7, 14), 27, *range(32, 256)])
 
@@ -46,7 +47,7 @@ def _is_one_document(start: bytes) -> bool:
     first, _, rest = start.partition(b"\n")
     if first.rstrip().endswith((b"}", b"]")):
         return not rest.strip()
-    return not re.search(rb"\n[}\]]\s*+[^\s,\]}]", start)
+    return not _NOT_JSON.search(start)
 
 
 def is_binary(head: bytes) -> bool:
