@@ -47,7 +47,8 @@ READ_EVENTS = """
 import sys
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-assert len(EventAccumulator(sys.argv[1], size_guidance={"scalars": 0}).Reload().Scalars("train/loss")) == int(sys.argv[2])
+read = EventAccumulator(sys.argv[1], size_guidance={"scalars": 0}).Reload()
+assert len(read.Scalars("train/loss")) == int(sys.argv[2])
 """
 
 

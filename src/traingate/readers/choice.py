@@ -50,7 +50,7 @@ def reading_of(source: Source, overridden: frozenset[str]) -> Reading:
 
 def _read(tracks: list[Track], source: Source, case: str | None, overridden: frozenset[str]) -> Reading:
     metrics: dict[str, dict[Family, list[Track]]] = {}
-    for track in sorted(tracks, key=lambda track: (track.family, sorted(track.columns), len(track))):
+    for track in sorted(tracks, key=lambda track: (track.family, sorted(track.columns))):
         metrics.setdefault(track.family.metric, {}).setdefault(track.family, []).append(track)
     marks = [
         track.columns[ORDER] for each in metrics.get(HEADING, {}).values() for track in each if not track.family.own
@@ -82,6 +82,8 @@ def _best_name(candidates: list[Track], *, own: bool) -> Track | None:
 def _is_believed(track: Track) -> bool:
     family, values = track.family, track.values
     if not family.weight or family.metric == EVALUATION:
+        return False
+    if family.assigned and not values.any():
         return False
     if family.doubtful:
         return len(values) >= 3 and bool((values != values[0]).any())

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+import numpy as np
+
 from traingate.model.evidence import FileMatches, Wanted
 from traingate.readers.choice import Reading, reading_of
 from traingate.readers.console.log import LogReader
@@ -13,7 +15,7 @@ from traingate.readers.files import FileReader
 from traingate.readers.formats.base import Request
 from traingate.readers.formats.documents import DocumentParser
 from traingate.readers.tracks import Source, Track
-from traingate.readers.vocabulary import STEP
+from traingate.readers.vocabulary import RANK, STEP
 
 _NOT_ENTERED = frozenset({".git", ".traingate", "__pycache__", "site-packages", "node_modules"})
 _DEEPEST_FOLDER = 32
@@ -113,7 +115,7 @@ class Folder:
                 runs.setdefault(_run_of(file.source), []).append(file)
         for run, files in runs.items():
             if run not in self._readings:
-                tracks = [track for file in files for track in self._tracks_of(file)]
+                tracks = self._tracks_of(files[0]) if len(files) == 1 else _by_writer(files)
                 source = replace(files[-1].source, tracks=tracks, has_lines=self._holds_log)
                 self._readings[run] = reading_of(source, overridden)
         return [self._readings[run] for run in runs]
@@ -132,6 +134,15 @@ class Folder:
             sizes = [size for name, size in self._sizes.items() if matches(name, glob)]
             found[glob] = FileMatches(sum(map(bool, sizes)), sizes.count(0))
         return found
+
+
+def _by_writer(files: list[FileReader]) -> list[Track]:
+    """Files of one run are like hosts: of those that have the same step, the latest gives the point."""
+    return [
+        track.with_column(RANK, np.full(len(track), -2 - index))
+        for index, file in enumerate(reversed(files))
+        for track in file.source.tracks
+    ]
 
 
 def _run_of(source: Source) -> str:

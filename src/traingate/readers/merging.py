@@ -59,7 +59,12 @@ def _by_rank(track: Track) -> list[Track]:
 def _points(rows: Track, headings: Integers) -> Track:
     if rows.family.style == "keras":
         return points_of_keras(rows, headings)
-    return points_of_bar(rows) if rows.family.style == "bar" else rows
+    if rows.family.style == "bar":
+        return points_of_bar(rows)
+    # Only an epoch's first batch is printed, or a writer was given no step: such a counter tells no rows apart.
+    counter = STEP if STEP in rows.columns else PLACE
+    is_idle = counter in rows.columns and len(rows) > 1 and rows.columns[counter].min() == rows.columns[counter].max()
+    return rows.without(counter) if is_idle and (counter == PLACE or LINE not in rows.columns) else rows
 
 
 def _counter(track: Track) -> Integers | None:

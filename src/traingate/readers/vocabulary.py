@@ -29,10 +29,12 @@ EVAL_WORDS = _words("eval evals evaluation evaluate evaluating val valid validat
 _EVAL_IN_NAME = EVAL_WORDS | _words("dev holdout heldout vloss")
 TRAIN_WORDS = _words("train training trn tr")
 # Settings, records and statistics that are named after a metric but aren't it.
-_NOT_A_MEASURE = _words(
-    "best lowest highest min minimum max maximum target threshold expected reference baseline previous prev "
+_NOT_THE_CURRENT = _words(
+    "best lowest highest min minimum max maximum target threshold expected reference baseline previous prev packet"
+)
+_NOT_A_MEASURE = _NOT_THE_CURRENT | _words(
     "weight weights coef coeff coefficient factor lambda alpha beta fn func function type every interval window "
-    "clip clipping warmup decay patience delta diff std var variance vs ppl perplexity count skipped packet data "
+    "clip clipping warmup decay patience delta diff std var variance vs ppl perplexity count skipped data "
     "tolerance limit ratio remaining eta save saving checkpoint accumulation logging"
 )
 _SUMMARY = _words("final initial overall")
@@ -124,6 +126,8 @@ def meaning_of(name: str) -> Meaning | None:
         return Meaning("loss", "cost", PART)
     if "loss" in words and not _TIME_WORDS.intersection(words[-2:]):
         return _loss(words, joined=bool(_JOINED_LOSS.search(name)))
+    if words[-2:-1] == ["time"] and words[-1] in _STEP_WORDS and "/" in name:
+        return Meaning("step_time", "time", MEAN, vague=True)  # Composer counts batches under this name
     if counter := _counter(words):
         return counter
     if _EVAL_IN_NAME.intersection(words):
@@ -158,9 +162,9 @@ _KEPT_IN_LABEL = _words("loss total step batch")
 
 
 def _is_setting(before: list[str], after: list[str]) -> bool:
-    # Only a name's own neighbours count: "saving checkpoint with loss nan" still shows a loss.
+    # Only a name's own neighbours count: "best so far with loss nan" still shows a loss.
     neighbours = [word for word in before if word not in _EVAL_IN_NAME | TRAIN_WORDS | _MEANS][-1:]
-    return bool(_NOT_A_MEASURE.intersection(neighbours + after))
+    return bool(_NOT_THE_CURRENT.intersection(neighbours) or _NOT_A_MEASURE.intersection(after))
 
 
 def _loss_weight(qualifiers: set[str], unknown: set[str]) -> float:
@@ -193,7 +197,7 @@ def _step_time(words: list[str]) -> Meaning | None:
         return None
     last = set(core[-2:])
     is_timed_step = last & _STEP_WORDS and (last & _TIME_WORDS or (scale and core[-1] in _STEP_WORDS))
-    if is_timed_step:
+    if is_timed_step or (scale and core == ["end", "to", "end"]):
         return Meaning("step_time", " ".join(core[-2:]), MEAN if _MEANS.intersection(core) else PLAIN, scale)
     if core in (["time"], ["dt"], ["duration"], []) and "elapsed" not in words and (core or scale):
         return Meaning("step_time", "time", MEAN, scale, vague=True)

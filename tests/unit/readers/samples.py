@@ -394,6 +394,18 @@ sample("a clock is no step time", *(f"step {n} loss 2.5 time {n * 1.5}s" for n i
 sample("steps beat epoch summaries", "step 1 loss 2.5", "step 2 loss 2.25", "epoch 1 loss 2.375", loss=[(1, 2.5), (2, 2.25)])
 sample("a closing summary", "step 1 loss 2.5", "Training finished. train_loss: 2.4", "final loss 2.4", loss=[(1, 2.5)])
 sample("a test's name", "tests/test_fit.py::test_overfit step 1 loss 2.5", "step 2 loss 2.25", loss=[(1, 2.5), (2, 2.25)])
+sample("a file's name from pytest", "tests/test_fit.py loss 2.5", "loss 2.25", loss=[2.5, 2.25])
+sample("char-rnn", "5/400 (epoch 0), train_loss = 2.500, time/batch = 0.250", loss=[2.5], step_time=[0.25])
+sample("only each epoch's first batch", "Train: 0 [0/9] Loss: 2.5", "Train: 1 [0/9] Loss: 2.25", loss=[2.5, 2.25])
+sample("a part named like a setting", "step 1 clip_loss 2.5 data_loss 0.5", loss=[(1, 2.5)])
+sample(
+    "bars that train nothing",
+    "Generating train split: 1000 examples [00:00, 9000.10 examples/s]",
+    f"Map: 100%|{BAR}| 1000/1000 [00:00<00:00, 9000.10 examples/s]",
+    "12it [00:01, 11.50it/s]",
+    "1000/1000 [==============================] - 1s 1ms/step",
+    throughput=[], step_time=[],
+)
 
 # Through prefixes, glue and ranks.
 for launcher, prefixes in {
@@ -434,5 +446,5 @@ NO_LOSS = [
     "training will stop if the loss is nan", "check_for_nan_in_loss_and_grad ... True", "loss: info follows", "loss nanoGPT",
     "step_avg:nanms", "File \"loss.py\", line 12, in forward", "[INFO] [loss.py:25] ready", "1 | loss | MSELoss | 0",
     "(loss): CrossEntropyLoss(ignore_index=-100)", "print(f'loss {loss:.4f}')", "glossary 2.5", "loss_fn_time 0.5",
-    "    loss = 0.0", "assert loss == 0.5", "if loss > 10.0:", "'loss': {'gamma': 2.0}",
+    "    loss = 0.0", "train_loss = 0.0", "# aim for loss 3.28", "Namespace(spike_loss=inf)", "assert loss == 0.5", "if loss > 10.0:", "'loss': {'gamma': 2.0}",
 ]

@@ -87,10 +87,14 @@ def test_damage_in_a_tensorboard_file_is_reported_with_what_came_before(path):
 
 
 def test_tensorboard_files_of_one_folder_are_one_run_and_validation_is_apart(tmp_path):
-    write(tmp_path / "train/events.9", events(("epoch_loss", 1, 2.5)))
+    write(tmp_path / "train/events.9", events(("epoch_loss", 1, 2.5), ("epoch_loss", 2, 9)))
     write(tmp_path / "train/events.10", events(("epoch_loss", 2, 2.25), ("epoch_loss", 3, 2)))
     write(tmp_path / "validation/events.9", events(*(("epoch_loss", step, 9.123) for step in range(9))))
     assert points(read_path(tmp_path, Wanted())) == CURVE
+
+
+def test_scalars_written_with_no_step_are_all_points(path):
+    assert points(read_file(path, events(("loss", 0, 2.5), ("loss", 0, 2.25)))) == [2.5, 2.25]
 
 
 def test_closing_mean_is_no_curve_in_tensorboard(path):

@@ -16,7 +16,7 @@ TRUSTED = 100.0  # a trainer's own line beats whatever else the script prints
 class Dialect:
     name: str
     mark: str  # a regex that is found in its lines
-    weight: float = TRUSTED  # of its losses; NEVER keeps only those that aren't finite
+    weight: float | None = TRUSTED  # NEVER keeps only losses that aren't finite; None doesn't read the line
     names: dict[str, str] = field(default_factory=dict)  # its own names, in plain words
     counters: str | None = None  # a regex with groups named step, epoch, place or total
     ignore: str | None = None  # a regex for text that is in the way
@@ -30,8 +30,9 @@ DIALECTS = (
     Dialect(
         "settings",
         r"Namespace\(|(?:Config|Arguments|Args)\(|\"PARAMETER\"|- PARAMETER |^\+{1,9} |^[E>] {3}",
-        NEVER,
+        None,
     ),
+    Dialect("a comment in printed source", r"^ {0,80}# ", NEVER),
     Dialect("Hugging Face Trainer", r"\{'loss': [^{}]{0,2000}'epoch': "),
     Dialect("Megatron", r"iteration {1,12}0{1,12}/ {0,12}0{1,12} \|"),
     Dialect("MaxText", r"completed step: 0"),

@@ -42,6 +42,7 @@ _BACK_TO_NAME = re.compile(
     re.ASCII | re.VERBOSE,
 )
 _FREE_WORD = re.compile(r"(?<![\w./-])(?<!after )[A-Za-z]++(?![\w/-]|\.\w)", re.ASCII)
+_TEST_NAME = re.compile(r"^.*(?:\.py|\btest_\w+) ")  # `pytest -s` prints these before a case's first line
 _CONDITION = re.compile(r"(?i)\b(?:if|when|whether|unless|until|assert)\b")
 _NAME_BEFORE_COUNTER = re.compile(r"(?i)(.*(?:loss|cost).*?) (?:at|after|for|on|in|@) ")
 # After a number, these show a file's name, a time of day, or arithmetic in quoted source code.
@@ -56,7 +57,8 @@ class Field(NamedTuple):
     start: int
     end: int
     scale: float = 1.0
-    assigned: bool = False  # `name = value` set off by spaces, as settings and source code are
+    assigned: bool = False  # `name = value`, as settings and source code are written
+    indented: bool = False
 
 
 class _Gap(NamedTuple):
@@ -66,6 +68,7 @@ class _Gap(NamedTuple):
     meaning: Meaning | None
     evaluating: bool | None  # None where it doesn't say
     assigned: bool
+    indented: bool
     postponed: Meaning | None  # "loss at step 5: 2.3" names the number after the next
 
 
@@ -100,6 +103,7 @@ def _read_gap(text: str) -> _Gap:
     if name.count("(") > name.count(")"):
         outside, _, name = name.rpartition("(")
         before += outside
+    name = _TEST_NAME.sub("", name)
     is_option = name.rpartition(" ")[2].startswith("--")
     is_remark = match["sign"] not in {":", "="} and (_CONDITION.search(name) or name.endswith("."))
     meaning = None if is_option or is_remark else vocabulary.meaning_of(name)
@@ -113,8 +117,8 @@ def _read_gap(text: str) -> _Gap:
     phases = [word in EVAL_WORDS for word in free if word in EVAL_WORDS or word in TRAIN_WORDS]
     if counts and vocabulary.is_evaluation(name.rpartition(" ")[2]):
         phases.append(True)
-    assigned = match["sign"] == "=" and text.endswith(" ") and before.endswith(" ") and not before.strip()
-    return _Gap(name, meaning, phases[-1] if phases else None, assigned, postponed)
+    assigned = match["sign"] == "=" and text.endswith(" ") and not before.strip()
+    return _Gap(name, meaning, phases[-1] if phases else None, assigned, bool(before), postponed)
 
 
 def _last_word_alone(name: str) -> Meaning | None:
@@ -149,7 +153,7 @@ def _field(meaning: Meaning | None, match: re.Match[str], gap: _Gap, *, evaluati
         scale = 1e3 * (meaning.scale or 1) if unit in {"k", "K"} else scale or meaning.scale
     elif meaning.metric not in {"throughput", vocabulary.STEP} or unit[:1] not in {"k", "K", "M"}:
         scale = None
-    return Field(meaning, *match.span("number"), scale or 1.0, gap.assigned)
+    return Field(meaning, *match.span("number"), scale or 1.0, gap.assigned, gap.indented)
 
 
 def _fits(meaning: Meaning, match: re.Match[str], unit: str) -> bool:

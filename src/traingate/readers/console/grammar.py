@@ -21,8 +21,8 @@ _HEADING = re.compile(r"Epoch (0{1,9})/0{1,9} *$")
 # tqdm, with and without a total. Its rate is smoothed and its times are totals, so neither is a metric.
 _BAR = re.compile(
     r"(?:%\|[^|]{0,1200}+\| {0,9}(?P<place>[0.]{1,12}[kMG]?)/(?P<total>[0.]{1,12}[kMG]?)"
-    r"|\|? (?P<count>0{1,12})(?:it|/\?|/0{1,12}))"
-    r" \[[0:]{4,12}(?:<[0:?]{1,12})?(?:, {1,4}[0.?]{1,12} ?[A-Za-z]{1,9}/[A-Za-z]{1,9})?"
+    r"|(?<![0.])(?P<count>[0.]{1,12})(?: ?[A-Za-z]{1,12}|/\?|/0{1,12}))"
+    r" \[[0:]{4,12}(?=<|, {1,4}[0?])(?:<[0:?]{1,12})?(?:, {1,4}[0.?]{1,12} ?[A-Za-z]{1,9}/ ?[A-Za-z]{1,9})?"
 )
 _SPLIT = re.compile(r"""(?i)\b(?:split|mode|phase|stage|task)["']?[:=] ?["']?(?:val|eval|test)""")
 _LOSSES = frozenset({"loss", "eval_loss"})
@@ -61,6 +61,8 @@ def rows_of(shape: str, prefix: Prefix) -> list[Row]:
     rows: list[Row] = []
     for offset, part, bar in _parts(body):
         dialect = PLAIN_TEXT if bar else dialect_of(part)
+        if dialect.weight is None:
+            continue
         text, counters = _prepare(part, dialect, bar)
         fields = fields_of(text, dialect.names, evaluating=bool(_SPLIT.search(text)))
         for record in _records(fields):
@@ -140,10 +142,12 @@ def _rows(record: list[Field], line: _Line) -> Iterator[Row]:
         counters[RANK] = Slot(*line.prefix.speaker, form="name" if line.prefix.kind == "host" else "count")
     if "step_time" in best and best["step_time"].meaning.vague and not ("loss" in best and {STEP, PLACE} & set(best)):
         del best["step_time"]
+    if line.style == "keras" and "loss" not in best:
+        return  # Keras draws the same bar for a download and for `predict`
     measures = [field for metric, field in sorted(best.items()) if metric not in COUNTERS]
     # A loss that lost to another on its line matters only if it isn't finite.
     spoilt = [field for field in record if _is_lost_loss(field, line.text) and field not in measures[:9]]
-    for fields, weight in [(measures, line.dialect.weight), *(([field], NEVER) for field in spoilt[:9])]:
+    for fields, weight in [(measures, line.dialect.weight or NEVER), *(([field], NEVER) for field in spoilt[:9])]:
         if fields:
             families = tuple(_family(field, best, line, weight) for field in fields)
             slots = (*(_slot(field, line) for field in fields), *counters.values())
@@ -174,7 +178,8 @@ def _family(field: Field, best: dict[str, Field], line: _Line, weight: float) ->
         counter=counter,
         dialect=line.dialect.name,
         style=line.style,
-        doubtful=alone and metric != EVALUATION and (metric == "lr" or field.assigned),
+        doubtful=alone and metric != EVALUATION and (metric == "lr" or (field.assigned and field.indented)),
+        assigned=alone and field.assigned,
         vague=field.meaning.vague,
         numbered=line.prefix.kind == "number",
     )

@@ -29,7 +29,7 @@ class ReportLogParser(RecordParser):
             self._open_sessions -= 1
             self._ended_well = True
             self._interrupted |= record.get("exitstatus") in _INTERRUPTED
-        elif kind in ("TestReport", "CollectReport"):
+        elif kind in ("TestReport", "CollectReport") or record.get("outcome") == "failed":  # or a subtest's
             self._read_report(record)
 
     def _read_report(self, record: Json) -> None:
