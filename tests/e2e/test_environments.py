@@ -1,5 +1,7 @@
 """pin, install, prepare and run, as a user types them, with real uv."""
 
+import shutil
+
 import pytest
 
 from tests.support.wheels import only_from, stocked_index
@@ -31,9 +33,13 @@ def test_each_step_is_done_once_and_the_result_names_the_locked_versions(project
     assert project.cli("pin").out == "locks/ml.cpu.txt: written\n"
     assert (project.cli("install").code, steps(project)) == (0, ["install"])
     assert (project.cli("prepare").code, steps(project)) == (0, ["install", "prepare"])
+    again = project.cli("install", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert (again.out, "numpy" in again.err) == ("Nothing to install: all is up to date.\n", False)
     ran = project.run()
     assert (ran.code, steps(project)) == (0, ["install", "prepare"])
     assert ran.test["environment"]["packages"] == {"alpha": "2.0", "beta": "2.0"}
+    shutil.rmtree(project.root / ".traingate/cache")
+    assert (project.cli("install").code, steps(project)) == (0, ["install", "prepare", "install"])
 
 
 def test_drift_fails_the_check_with_its_difference_and_stops_a_run(project):

@@ -6,17 +6,14 @@ from statistics import fmean, median
 
 import numpy as np
 
+from traingate.judge.checks.copies import trimmed
 from traingate.model.evidence import Floats
 from traingate.model.score import Throughput
-
-_TRIMMED_FROM = 5
 
 
 def statistics(rates: Floats) -> Throughput:
     """Of the finite rates, less the lowest and the highest where there are five or more."""
-    samples = np.sort(rates[np.isfinite(rates)])
-    if len(samples) >= _TRIMMED_FROM:
-        samples = samples[1:-1]
+    samples = trimmed(rates)
     if not len(samples):
         return Throughput()
     with np.errstate(all="ignore"):
@@ -41,4 +38,6 @@ def geometric_mean(weighted: Sequence[tuple[float, float]]) -> float | None:
         return None
     if any(score <= 0 for score, _ in counted):
         return 0.0
-    return math.exp(fmean([math.log(score) for score, _ in counted], [weight for _, weight in counted]))
+    top = max(score for score, _ in counted)  # scaled by it, so that one score comes back exactly
+    logs = [math.log(score) - math.log(top) for score, _ in counted]
+    return top * math.exp(fmean(logs, [weight for _, weight in counted]))

@@ -1,4 +1,4 @@
-# Sourced by the launch script, in the suite's folder, under `set -eo pipefail`. It needs bash 3.2 and a few POSIX tools.
+# Run in the suite's folder, under `set -eo pipefail`. It needs bash 3.2 and a few POSIX tools.
 # steps.py sets the tg_* variables that it reads, and strips these comments.
 
 # tg_once PATH BUILDER: sets tg_built to a folder that BUILDER has filled, now or at any time before.
@@ -63,7 +63,42 @@ tg_pip() {
   fi
 }
 
-tg_activate() { export VIRTUAL_ENV=$1 PATH=$1/bin:$PATH; unset PYTHONHOME; }
+tg_activate() { export VIRTUAL_ENV=$1 PATH=$1/bin:$1/programs:$PATH; unset PYTHONHOME; }
+
+# tg_wrap PATH COMMAND...: a program that runs the command, unless there is one.
+tg_wrap() {
+  [[ -e $1 ]] || { printf '#!/usr/bin/env bash\nexec %s"$@"\n' "$(printf '%q ' "${@:2}")" >"$1"; chmod +x "$1"; }
+}
+
+# Not --system-site-packages: an image's Python is often a virtual environment itself, which that would pass over.
+# The image's programs, such as torchrun, name its own Python, and would not see the new packages.
+tg_put_on_top() {
+  local file first
+  "$tg_base" -c 'import site; print("import site; list(map(site.addsitedir, %r))" % site.getsitepackages())' >"$2/traingate-2.pth"
+  for file in "$("$tg_base" -c 'import sysconfig; print(sysconfig.get_path("scripts"))')"/*; do
+    if [[ -f $file ]] && IFS= read -r -n 200 first <"$file" && [[ $first == '#!'*python* ]]; then
+      tg_wrap "$1/programs/${file##*/}" "$1/bin/python" "$file"
+    fi
+  done
+}
+
+# Without a pip of its own, `pip install` would change whichever Python is next on PATH. Debian's Python has no
+# ensurepip, and a small image has no pip at all.
+tg_give_pip() {
+  local python=$1/bin/python pip
+  if pip=$("$tg_base" -c 'import pip; print(pip.__path__[0])' 2>/dev/null); then
+    mkdir "$1/borrowed"
+    ln -s "$pip" "$1/borrowed/pip"
+    echo ../../../borrowed >"$2/traingate-3.pth"
+  elif [[ -f $tg_own_pip ]]; then
+    printf '%s\n' "$tg_own_pip" >"$2/traingate-3.pth"
+  elif [[ $tg_uv && $tg_post_install != *pip* ]] || ! "$python" -m ensurepip >/dev/null 2>&1; then
+    [[ $tg_uv ]] || { echo "Error: neither uv nor pip is here to install packages with. Install one."; return 1; }
+    tg_wrap "$1/programs/pip" "$tg_uv" pip
+    return
+  fi
+  tg_wrap "$1/programs/pip" "$python" -m pip
+}
 
 tg_build_environment() {
   local site
@@ -71,21 +106,17 @@ tg_build_environment() {
   tg_find_python
   if [[ $tg_uv ]]; then
     "$tg_uv" venv --quiet --no-project --python "$tg_base" "$1"
-  elif ! "$tg_base" -m venv "$1"; then
-    echo "Error: there is no uv here, and $tg_base can't make a virtual environment with pip. Install either."
-    return 1
+  else
+    "$tg_base" -m venv --without-pip "$1"
   fi
   site=$("$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
-  mkdir "$1/lock"
-  printf '%s\n' "$tg_pins" >"$1/lock/packages.txt"
-  tg_pip "$1" --no-deps --requirement "$1/lock/packages.txt"
+  mkdir "$1/lock" "$1/programs"
   echo 'import os, site; p = os.environ.get("TRAINGATE_PROJECT_SITE"); p and site.addsitedir(p)' >"$site/traingate-1.pth"
-  # Not --system-site-packages: an image's Python is often a virtual environment itself, which that would pass over.
-  [[ -z $tg_on_top ]] || "$tg_base" -c 'import site; print("import site; [site.addsitedir(p) for p in %r]" % site.getsitepackages())' >"$site/traingate-2.pth"
-  # Without a pip of its own, `pip install` would change whichever Python is next on PATH.
-  if [[ ! -e $1/bin/pip && $tg_post_install == *pip* ]]; then "$1/bin/python" -m ensurepip --default-pip >/dev/null || :; fi
-  [[ -e $1/bin/pip ]] || { printf '#!/usr/bin/env bash\nexec %q pip "$@"\n' "$tg_uv" >"$1/bin/pip"; chmod +x "$1/bin/pip"; }
-  [[ -z $tg_uv || -e $1/bin/uv ]] || ln -s "$tg_uv" "$1/bin/uv"
+  printf '%s\n' "$tg_pins" >"$1/lock/packages.txt"
+  tg_give_pip "$1" "$site"
+  tg_pip "$1" --no-deps --requirement "$1/lock/packages.txt"
+  [[ -z $tg_on_top ]] || tg_put_on_top "$1" "$site"
+  [[ -z $tg_uv ]] || tg_wrap "$1/programs/uv" "$tg_uv"
   tg_activate "$1"
   [[ -z $tg_project_key ]] || tg_use_project
   [[ -z $tg_post_install ]] || "$BASH" -eo pipefail -c "$tg_post_install" post_install
@@ -94,9 +125,12 @@ tg_build_environment() {
 # The project is installed beside the environment, once for each place that its code is in. So a run on a cluster, or
 # of another commit, imports its own code, and the packages that take long are not installed again.
 tg_use_project() {
-  local tg_built place
-  place=$(printf %s "$PWD" | cksum)
-  tg_once "$VIRTUAL_ENV/projects/$tg_project_key-${place// /-}" tg_build_project
+  local tg_built place=0 at code
+  for ((at = 0; at < ${#PWD}; at++)); do  # a hash of the path: a small image has no cksum
+    printf -v code %d "'${PWD:at:1}"
+    place=$(((place * 1021 + (code & 65535)) % 1125899906842597))
+  done
+  tg_once "$VIRTUAL_ENV/projects/$tg_project_key-$place" tg_build_project
   export TRAINGATE_PROJECT_SITE=$tg_built PATH=$tg_built/bin:$PATH
 }
 
@@ -112,8 +146,8 @@ tg_build_project() {
 
 # An image's tag can come to mean another Python, and one disk can serve two kinds of processor.
 tg_use_environment() {
-  local tg_built name=$tg_environment-$HOSTTYPE
-  [[ -z $tg_on_top ]] || name=$name-$(python3 -V 2>/dev/null | tr -cd 0-9. || :)
+  local tg_built version name=$tg_environment-$HOSTTYPE
+  [[ -z $tg_on_top ]] || { version=$(python3 -V || python -V || :) 2>/dev/null; name=$name-${version##* }; }
   tg_once "$TRAINGATE_CACHE/environments/$name" tg_build_environment
   if [[ ! -x $tg_built/bin/python ]]; then
     rm -f "$TRAINGATE_CACHE/environments/$name.ready"
@@ -123,7 +157,7 @@ tg_use_environment() {
   [[ -z $tg_project_key ]] || tg_use_project
 }
 
-tg_build_data() { (CDPATH= cd -- "$tg_cwd" && TRAINGATE_DATA=$1 exec "$BASH" -eo pipefail -c "$tg_prepare" prepare); }
+tg_build_data() { (CDPATH= cd -- "$tg_prepare_in" && TRAINGATE_DATA=$1 exec "$BASH" -eo pipefail -c "$tg_prepare" prepare); }
 
 tg_use_data() {
   local tg_built

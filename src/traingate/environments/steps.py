@@ -4,12 +4,14 @@ Every job's prelude can build what it lacks, so that a wiped cache, or a pod wit
 The jobs of their own do it first: once, without holding an accelerator, and with a log and a verdict.
 """
 
+import contextlib
 import functools
 import hashlib
 import os
 import re
 import shlex
 import sys
+import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -24,6 +26,7 @@ from traingate.model.job import Job, Prepare
 from traingate.model.target import ContainerTarget, KubernetesTarget, LocalTarget, SlurmTarget, Target
 
 _UV_IN_CONTAINER = "/opt/traingate/uv"
+_PIP_IN_CONTAINER = "/opt/traingate/pip.whl"
 _LEAST_TIME_S = 3 * 3600.0  # a test's own limit is no measure of its downloads
 _EXIT_CODE_ALONE = Checks(exit_code=0, finite=False, divergence=False, cases=False)
 _LARGEST_SCRIPT = 2**20  # an input above this is data, and isn't searched for the names of variables
@@ -34,7 +37,13 @@ class Step:
     kind: Literal["install", "prepare"]
     subject: str  # the environment's name, or the test's
     key: str  # the same wherever the outcome would be
+    marker: str  # a glob, under the target's cache, for the file that names its folder once that is whole
     bash: str
+
+    def is_in(self, cache: Path) -> bool:
+        with contextlib.suppress(OSError):
+            return any((file.parent / file.read_text().strip()).is_dir() for file in cache.glob(self.marker))
+        return False
 
 
 def install_step(job: Job, inputs: Inputs, lock: Lock) -> Step:
@@ -49,19 +58,22 @@ def install_step(job: Job, inputs: Inputs, lock: Lock) -> Step:
     base = job.image or version or (sys.base_prefix if isinstance(job.target, LocalTarget) else None)
     packages = digest(lock.pins, without_login(inputs.index or ""), base, version, environment.post_install)
     project = digest([inputs.build_files(folder) for folder in lock.editables]) if lock.editables else ""
+    name = f"{Path(inputs.lock).stem}-{packages}"
     settings = _assignments(
-        environment=f"{Path(inputs.lock).stem}-{packages}",
+        environment=name,
         pins="\n".join(pin for pin in lock.pins if not pin.startswith("-e ")),
         index=inputs.index or "",
         version=version,
         pythons=pythons,
         on_top="1" if job.image else "",
         own_uv=_own_uv(job.target),
+        own_pip=_PIP_IN_CONTAINER if job.image else "",
         project_key=project,
         editables=[f"--editable={folder}" for folder in lock.editables],
         post_install=environment.post_install or "",
     )
-    return Step("install", inputs.name, digest(inputs.lock, packages, project), f"{settings}tg_use_environment")
+    marker = f"environments/{name}-*.ready"
+    return Step("install", inputs.name, digest(name, project), marker, f"{settings}tg_use_environment")
 
 
 def prepare_step(job: Job, prepare: Prepare, root: Path) -> Step:
@@ -71,7 +83,8 @@ def prepare_step(job: Job, prepare: Prepare, root: Path) -> Step:
     named = {name: value for name, value in job.env.items() if any(name.encode() in text for text in texts)}
     contents = [(os.path.relpath(file, root), _content(file)) for file in files]
     key = digest(prepare.run, job.cwd, sorted(named.items()), contents)
-    return Step("prepare", job.name, key, f"{_assignments(data=key, prepare=prepare.run)}tg_use_data")
+    settings = _assignments(data=key, prepare=prepare.run, prepare_in=job.cwd)
+    return Step("prepare", job.name, key, f"data/{key}.ready", f"{settings}tg_use_data")
 
 
 def prelude(steps: list[Step], *, last_aloud: bool = False) -> str:
@@ -87,9 +100,7 @@ def job_of(steps: list[Step], test: Job) -> Job:
         target = replace(target, accelerator=None, slices=1)
     return Job(
         name=f"{step.kind} {step.subject}",
-        run=f"echo {step.kind}: ready",
-        prelude=prelude(steps, last_aloud=True),
-        cwd=test.cwd,
+        run=prelude(steps, last_aloud=True),
         env=test.env,
         secrets=test.secrets,
         target_name=test.target_name,
@@ -105,11 +116,18 @@ def job_of(steps: list[Step], test: Job) -> Job:
     )
 
 
-def with_uv(target: Target) -> Target:
-    """Lend a container this machine's uv, since its image need have neither uv nor pip."""
-    if isinstance(target, ContainerTarget) and sys.platform == "linux":
-        return replace(target, mounts=(*target.mounts, f"{uv_program()}:{_UV_IN_CONTAINER}:ro"))
-    return target
+def with_installers(target: Target) -> Target:
+    """Lend a container this machine's uv, and pip for where that can't run, since its image need have neither."""
+    if not isinstance(target, ContainerTarget):
+        return target
+    lent = {_UV_IN_CONTAINER: uv_program() if sys.platform == "linux" else None, _PIP_IN_CONTAINER: pip_wheel()}
+    return replace(target, mounts=(*target.mounts, *(f"{file}:{path}:ro" for path, file in lent.items() if file)))
+
+
+def pip_wheel() -> Path | None:
+    """The pip that this Python carries for ensurepip. It runs from its wheel, on any Python."""
+    folders = (Path(sysconfig.get_path("stdlib"), "ensurepip", "_bundled"), sysconfig.get_config_var("WHEEL_PKG_DIR"))
+    return next((wheel for folder in folders if folder for wheel in Path(folder).glob("pip-*.whl")), None)
 
 
 def _own_uv(target: Target) -> str:

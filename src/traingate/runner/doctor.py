@@ -16,12 +16,13 @@ from traingate.model.job import Job
 from traingate.model.launch import Workspace
 from traingate.model.target import ContainerTarget, LocalTarget
 from traingate.model.units import Arch
+from traingate.runner.architectures import Architectures
 from traingate.runner.checkout import project_id
 from traingate.runner.context import Backends
 from traingate.runner.masking import Masker
 from traingate.runner.needs import needs_of, probe
 from traingate.runner.options import RunOptions
-from traingate.runner.planning import Architectures, plan_run
+from traingate.runner.planning import plan_run
 from traingate.store.runs import new_run_id
 from traingate.store.settings import remembered
 from traingate.suite import Placement, Selection, Suite

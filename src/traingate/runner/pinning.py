@@ -10,7 +10,7 @@ from traingate.environments import locks
 from traingate.environments.inputs import Inputs
 from traingate.model.errors import InfrastructureError, UsageError
 from traingate.model.units import Arch
-from traingate.runner.planning import Architectures
+from traingate.runner.architectures import Architectures
 from traingate.store.settings import remembered
 from traingate.suite import Placement, Selection, Suite
 

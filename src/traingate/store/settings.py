@@ -6,7 +6,6 @@ from pathlib import Path
 import msgspec
 
 from traingate.model.errors import UsageError
-from traingate.store.runs import state_dir, write_atomically
 
 _NAME = "settings.json"
 _VERSION = 1
@@ -33,4 +32,6 @@ def remembered(root: Path) -> tuple[str | None, tuple[str, ...]]:
 
 
 def remember(root: Path, target: str, settings: Sequence[str]) -> None:
+    from traingate.store.runs import state_dir, write_atomically  # late: it imports NumPy
+
     write_atomically(state_dir(root) / _NAME, msgspec.json.encode(_Settings(_VERSION, target, tuple(settings))) + b"\n")

@@ -52,13 +52,20 @@ def pin(archs: "tuple[Arch, ...]", check: bool, upgrade: bool, file: Path | None
 
 
 def _provide(only: Literal["install", "prepare"], as_json: bool, flags: dict[str, Any]) -> int:
+    from traingate.runner.options import RunOptions
+    from traingate.runner.provision import is_provided
+
+    asked = RunOptions(**flags, only=only)
+    if not as_json and is_provided(asked, only):
+        click.echo(f"Nothing to {only}: all is up to date.")
+        return 0
+
     from traingate.cli.showing import show_result
     from traingate.reports.terminal import watching
-    from traingate.runner.options import RunOptions
     from traingate.runner.planning import plan_run
     from traingate.runner.run import execute, labels_of
 
-    plan = plan_run(RunOptions(**flags, only=only))
+    plan = plan_run(asked)
     with watching(labels_of(plan), echo=True) as observer:
         finished = execute(plan, observer)
     return show_result(finished.result, finished.folder.path, as_json)
