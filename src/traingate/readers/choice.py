@@ -83,8 +83,8 @@ def _is_believed(track: Track) -> bool:
     family, values = track.family, track.values
     if not family.weight or family.metric == EVALUATION:
         return False
-    if family.assigned and not values.any():
-        return False
+    if family.metric == "loss" and not family.counter and len(values) == 1 and not values[0]:
+        return False  # printed source code that starts a sum
     if family.doubtful:
         return len(values) >= 3 and bool((values != values[0]).any())
     return not (family.vague and len(values) >= 3 and _only_grows(values))

@@ -25,7 +25,6 @@ class Family(NamedTuple):
     dialect: str = ""
     style: str = ""
     doubtful: bool = False  # may be a setting: believed only if it comes again and changes
-    assigned: bool = False  # may be source code that starts a sum: not believed if it is only ever 0
     vague: bool = False  # may be a clock: not believed if it only grows
     numbered: bool = False  # its `N: ` prefix may be a rank or a step
     own: bool = False  # asked for under `metrics`

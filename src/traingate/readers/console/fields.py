@@ -57,8 +57,7 @@ class Field(NamedTuple):
     start: int
     end: int
     scale: float = 1.0
-    assigned: bool = False  # `name = value`, as settings and source code are written
-    indented: bool = False
+    assigned: bool = False  # an indented `name = value`, as settings and source code are written
 
 
 class _Gap(NamedTuple):
@@ -68,7 +67,6 @@ class _Gap(NamedTuple):
     meaning: Meaning | None
     evaluating: bool | None  # None where it doesn't say
     assigned: bool
-    indented: bool
     postponed: Meaning | None  # "loss at step 5: 2.3" names the number after the next
 
 
@@ -117,8 +115,8 @@ def _read_gap(text: str) -> _Gap:
     phases = [word in EVAL_WORDS for word in free if word in EVAL_WORDS or word in TRAIN_WORDS]
     if counts and vocabulary.is_evaluation(name.rpartition(" ")[2]):
         phases.append(True)
-    assigned = match["sign"] == "=" and text.endswith(" ") and not before.strip()
-    return _Gap(name, meaning, phases[-1] if phases else None, assigned, bool(before), postponed)
+    assigned = match["sign"] == "=" and text.endswith(" ") and before.isspace()
+    return _Gap(name, meaning, phases[-1] if phases else None, assigned, postponed)
 
 
 def _last_word_alone(name: str) -> Meaning | None:
@@ -153,7 +151,7 @@ def _field(meaning: Meaning | None, match: re.Match[str], gap: _Gap, *, evaluati
         scale = 1e3 * (meaning.scale or 1) if unit in {"k", "K"} else scale or meaning.scale
     elif meaning.metric not in {"throughput", vocabulary.STEP} or unit[:1] not in {"k", "K", "M"}:
         scale = None
-    return Field(meaning, *match.span("number"), scale or 1.0, gap.assigned, gap.indented)
+    return Field(meaning, *match.span("number"), scale or 1.0, gap.assigned)
 
 
 def _fits(meaning: Meaning, match: re.Match[str], unit: str) -> bool:

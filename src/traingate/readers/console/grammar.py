@@ -178,8 +178,7 @@ def _family(field: Field, best: dict[str, Field], line: _Line, weight: float) ->
         counter=counter,
         dialect=line.dialect.name,
         style=line.style,
-        doubtful=alone and metric != EVALUATION and (metric == "lr" or (field.assigned and field.indented)),
-        assigned=alone and field.assigned,
+        doubtful=alone and metric != EVALUATION and (metric == "lr" or field.assigned),
         vague=field.meaning.vague,
         numbered=line.prefix.kind == "number",
     )
