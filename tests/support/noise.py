@@ -93,5 +93,5 @@ def against(metrics_of, **keys):
 
 if __name__ == "__main__":
     for name in NOISES:
-        rates = [false_alarms(name, runs, 1000) for runs in (2, 3, 5)] + [false_alarms(name, 5, 1000, size=1e-4)]
+        rates = [false_alarms(name, runs, 500) for runs in (2, 3, 5)] + [false_alarms(name, 5, 500, size=1e-4)]
         print(f"| {name} |", " | ".join(f"{rate:.1%}" for rate in rates), "|", flush=True)

@@ -11,7 +11,7 @@ import numpy as np
 from traingate.judge.regression.bands import TIGHT
 from traingate.judge.regression.shifts import shifts
 from traingate.judge.regression.speed import SMALLEST_CHANGE
-from traingate.model.baseline import TrendPoint
+from traingate.model.baseline import LARGEST_VALUE, TrendPoint
 from traingate.model.errors import UsageError, did_you_mean
 from traingate.model.trend import History, Shift
 from traingate.model.verdict import Status
@@ -59,20 +59,28 @@ def _selects(pattern: str, test: str) -> bool:
 
 
 def _flaky(points: Sequence[TrendPoint]) -> int:
-    def code(point: TrendPoint) -> tuple[str, str]:
+    def code(point: TrendPoint) -> tuple[str, ...]:
         """Outside a clean commit, only the repeats of one run are known to have run the same code."""
-        return point.commit if point.commit and not point.dirty else point.run_id, point.hardware
+        return point.commit if point.commit and not point.dirty else point.run_id, point.hardware, point.flags
 
     passing = {code(point) for point in points if point.status is Status.PASSED}
+    # Without git nothing says what changed, so a lone failure between two passes is taken for a flaky one.
+    passing.update(
+        code(point)
+        for before, point, after in zip(points, points[1:], points[2:], strict=False)
+        if not point.commit and before.status is after.status is Status.PASSED and before.flags == point.flags
+    )
     retried = sum(point.status is Status.PASSED and point.attempts > 1 for point in points)
     return retried + sum(point.status is Status.FAILED and code(point) in passing for point in points)
 
 
 def _shifts(metric: str, points: Sequence[TrendPoint]) -> Iterator[Shift]:
     timed = metric == "step_time"
-    lowest = 0 if timed else -1e150
+    lowest = 0 if timed else -LARGEST_VALUE
     points = [
-        point for point in points if getattr(point, metric) is not None and lowest < getattr(point, metric) < 1e150
+        point
+        for point in points
+        if getattr(point, metric) is not None and lowest < getattr(point, metric) < LARGEST_VALUE
     ]
     values = np.array([getattr(point, metric) for point in points], dtype=np.float64)
     if not len(values):

@@ -12,6 +12,7 @@ from traingate.model.units import Positive
 from traingate.model.verdict import Status
 
 BASELINE_VERSION = 1
+LARGEST_VALUE = 1e39  # beyond float32: a metric this large has overflowed, and is not recorded
 
 Step = Annotated[int, Meta(ge=0, le=2**62)]
 AboveZero = Annotated[float, Meta(gt=0)]
@@ -73,6 +74,7 @@ class TrendPoint:
     dirty: bool = False  # the working tree differed from `commit`
     attempts: int = 1
     hardware: str = ""
+    flags: str = ""  # the `--set` and `--against` that it was run with
 
 
 class RefusedError(TraingateError):

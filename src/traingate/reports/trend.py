@@ -17,7 +17,7 @@ def print_histories(histories: Sequence[History], stream: TextIO, *, each_run: b
     if each_run:
         for history in histories:
             write(stream, f"{cell(history.name)}\n")
-            headers = ["run", "commit", "status", "attempts", "final loss", "step time", "on"]
+            headers = ["run", "commit", "status", "attempts", "final loss", "step time", "on", ""]
             print_table(headers, map(_run_row, history.runs), stream)
             write(stream, "\n")
     headers = ["test", "runs", "passed", "flaky", "flips", "final loss", "step time", "latest results"]
@@ -28,7 +28,7 @@ def print_histories(histories: Sequence[History], stream: TextIO, *, each_run: b
 
 def _run_row(point: TrendPoint) -> list[object]:
     commit = _commit(point.commit, point.dirty)
-    return [point.run_id, commit, point.status, point.attempts, *_figures(point), point.hardware]
+    return [point.run_id, commit, point.status, point.attempts, *_figures(point), point.hardware, point.flags]
 
 
 def _test_row(history: History) -> list[object]:

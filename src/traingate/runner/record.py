@@ -38,7 +38,7 @@ class Written:
 def plan_recording(options: RunOptions) -> Recording:
     """Tests that were named are recorded. Of others, those that ask for a baseline are; all, if none asks."""
     plan = plan_run(options)
-    asked = {decision.name for decision in decide(options).decisions if not decision.reason.startswith("needed by")}
+    asked = {decision.name for decision in decide(options).decisions if decision.asked}
     recorded = [job for job in plan.jobs if job.name in asked]
     if not options.names:
         recorded = [job for job in recorded if job.checks.baseline is not False] or recorded

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from traingate.model.baseline import BASELINE_VERSION, Baseline, References, hardware_name
+from traingate.model.baseline import BASELINE_VERSION, LARGEST_VALUE, Baseline, References, hardware_name
 from traingate.model.checks import BaselineCheck
 from traingate.model.curves import Curves
 from traingate.model.errors import UsageError
@@ -198,7 +198,7 @@ def _validate(baseline: Baseline) -> None:
             if len(values) not in (1, runs) or not 0 <= step < 2**62:
                 raise ValueError(f"{name} has {len(values)} values at step {step}, for {runs} runs")
             numbers += values
-    if not all(abs(number) < 1e150 for number in numbers):
+    if not all(abs(number) <= LARGEST_VALUE for number in numbers):
         raise ValueError("it holds a number that is not finite, or is too large to work with")
 
 

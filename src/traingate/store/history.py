@@ -1,6 +1,7 @@
 """An SQLite index of the checkout's results. It holds nothing that the run folders don't, so it can be deleted."""
 
 import os
+import re
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
@@ -20,11 +21,13 @@ _SCHEMA = """
 CREATE TABLE IF NOT EXISTS runs (id TEXT PRIMARY KEY, stamp TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS results (
     test TEXT NOT NULL, run TEXT NOT NULL, revision TEXT, started_at TEXT NOT NULL, status TEXT NOT NULL,
-    final_loss REAL, step_time REAL, dirty INTEGER NOT NULL, attempts INTEGER NOT NULL, hardware TEXT NOT NULL
+    final_loss REAL, step_time REAL, dirty INTEGER NOT NULL, attempts INTEGER NOT NULL, hardware TEXT NOT NULL,
+    flags TEXT NOT NULL
 );
 CREATE INDEX IF NOT EXISTS results_by_test ON results (test, run);
 CREATE INDEX IF NOT EXISTS results_by_run ON results (run);
 """
+_CHANGING_FLAGS = re.compile(r"--(?:set|against) (?:'[^']*'|\S)+")
 _VERDICTS = (Status.PASSED, Status.FAILED, Status.ERROR)
 
 
@@ -38,7 +41,7 @@ def trends(root: Path) -> dict[str, list[TrendPoint]]:
     return _read(root, None)
 
 
-def trend_points(result: Result) -> Iterator[tuple[str, TrendPoint]]:
+def _points(result: Result) -> Iterator[tuple[str, TrendPoint]]:
     for test in result.tests:
         if test.status not in _VERDICTS:
             continue
@@ -55,6 +58,7 @@ def trend_points(result: Result) -> Iterator[tuple[str, TrendPoint]]:
                 dirty=bool(place and place.dirty),
                 attempts=test.attempts,
                 hardware=f"{test.target or 'local'}: {hardware_name(place)}" if place else "",
+                flags=" ".join(_CHANGING_FLAGS.findall(test.rerun or "")),
             ),
         )
 
@@ -84,10 +88,9 @@ def _query(path: Path | str, runs: Path, name: str | None) -> dict[str, list[Tre
         _catch_up(index, runs)
         index.execute("COMMIT")
         where, values = ("", ()) if name is None else ("WHERE test = ?", (name,))
-        for test, *row in index.execute(f"SELECT * FROM results {where} ORDER BY run, rowid", values):
-            run, commit, started_at, status, loss, seconds, dirty, attempts, hardware = row
-            point = TrendPoint(run, commit, started_at, Status(status), loss, seconds, bool(dirty), attempts, hardware)
-            found[test].append(point)
+        rows = index.execute(f"SELECT * FROM results {where} ORDER BY run, rowid", values)
+        for test, run, commit, started_at, status, loss, seconds, dirty, *rest in rows:
+            found[test].append(TrendPoint(run, commit, started_at, Status(status), loss, seconds, bool(dirty), *rest))
     return dict(found)
 
 
@@ -103,8 +106,8 @@ def _catch_up(index: sqlite3.Connection, runs: Path) -> None:
         with suppress(UsageError):  # one damaged result must not hide all the others
             result = RunFolder(runs / run_id).read_result()
             if result.id == run_id:  # a link to an `--out` folder may by now lead to a later run
-                rows = [(test, *vars(point).values()) for test, point in trend_points(result)]
-                index.executemany("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+                rows = [(test, *vars(point).values()) for test, point in _points(result)]
+                index.executemany("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
 
 def _stamps(runs: Path) -> Iterator[tuple[str, str]]:

@@ -2,6 +2,8 @@ import re
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tests.support.noise import STEPS, false_alarms, healthy, judged_against, run_of
@@ -79,7 +81,7 @@ def test_several_seeds_give_a_band_that_passes_another_and_fails_a_bug(runs, met
 
 
 def test_a_prediction_band_states_its_false_alarm_rate():
-    assert "loss and grad_norm in a prediction band with at most 2% false alarms" in judged_against(SEEDS, ONE).message
+    assert "(a prediction band with at most 2% false alarms)" in judged_against(SEEDS, ONE).message
 
 
 def test_one_spike_does_not_leave_a_prediction_band():
@@ -192,6 +194,19 @@ def test_a_long_run_is_thinned_and_still_judged_to_its_last_step():
     assert len(baseline.curves["loss"].values) == MOST_STEPS
     assert judged_against(baseline, {"loss": loss}).status == "passed"
     assert judged_against(baseline, {"loss": np.append(loss[:-1], 2.01)}).step == 50_000
+
+
+_VALUES = st.lists(st.floats() | st.sampled_from([0.0, 1.0, 2.5]), min_size=1, max_size=8)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.lists(_VALUES, min_size=2, max_size=4))
+def test_any_numbers_give_a_finding_without_a_warning(runs):
+    *recorded, run = (dict.fromkeys(("loss", "grad_norm", "step_time", "device_memory"), values) for values in runs)
+    finding = judged_against(recorded, run)
+    assert finding.message
+    assert finding.status != "passed" or not np.isnan(run["loss"]).all()
 
 
 def test_the_shares_of_the_false_alarm_rate_add_up_to_it():

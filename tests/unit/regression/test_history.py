@@ -31,7 +31,9 @@ def add_run(
     folder = RunFolder.create(root, out)
     test = judged(name, status, series={"loss": [4, 3, loss], "step_time": [seconds] * 3}, **fields)
     test = test.having(curves=folder.save_curves(folder.path, test.curves))
-    folder.write_result(result_of(test, id=folder.id, commit=commit * 40, started_at=f"{when}T00:00:00+00:00"), {})
+    folder.write_result(
+        result_of(test, id=folder.id, commit=commit * 40 or None, started_at=f"{when}T00:00:00+00:00"), {}
+    )
     return folder
 
 
@@ -68,10 +70,18 @@ def test_flaky_means_another_verdict_on_the_same_code_or_a_pass_after_a_retry(ro
     assert (history.flaky, history.flaky_rate, history.flips) == (2, 0.4, 2)
 
 
-def test_a_failure_in_an_edited_tree_is_not_flaky(root):
-    add_run(root, environment=Provenance())
+def test_a_failure_in_an_edited_tree_or_with_other_settings_is_not_flaky(root):
+    add_run(root, environment=Provenance(), rerun="traingate run train")
     add_run(root, status="failed", environment=Provenance(dirty=True))
-    assert histories(root)[0].flaky == 0
+    add_run(root, status="failed", environment=Provenance(), rerun="traingate run train --set 'env.BUG=a b'")
+    (history,) = histories(root)
+    assert (history.flaky, history.runs[-1].flags) == (0, "--set 'env.BUG=a b'")
+
+
+def test_without_git_a_lone_failure_is_flaky_and_a_lasting_one_is_not(root):
+    for status in ("passed", "failed", "passed", "failed", "failed"):
+        add_run(root, "", status)
+    assert histories(root)[0].flaky == 1
 
 
 def test_the_commits_at_which_step_time_and_loss_shifted_are_named(root):

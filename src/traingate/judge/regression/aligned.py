@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from traingate.judge.regression.precision import print_error
-from traingate.model.baseline import RecordedCurve
+from traingate.model.baseline import LARGEST_VALUE, RecordedCurve
 from traingate.model.evidence import Floats, Integers, Series
 
 
@@ -30,7 +30,7 @@ class Recorded:
         positions = [series.steps if numbered else ordinals(series) for series in runs]
         shared = positions[0]
         for series, steps in zip(runs, positions, strict=True):
-            shared = np.intersect1d(shared, steps[np.isfinite(series.values)], assume_unique=True)
+            shared = np.intersect1d(shared, steps[np.abs(series.values) < LARGEST_VALUE], assume_unique=True)
         rows = [series.values[np.searchsorted(steps, shared)] for series, steps in zip(runs, positions, strict=True)]
         return cls(shared, np.array(rows), numbered)
 

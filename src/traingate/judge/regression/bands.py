@@ -8,6 +8,7 @@ from traingate.judge.regression.aligned import Aligned
 from traingate.judge.regression.precision import arithmetic_error
 from traingate.judge.regression.rates import prediction_factor, rate_of
 from traingate.judge.regression.windows import Windows, half_widths, onset
+from traingate.model.baseline import LARGEST_VALUE
 from traingate.model.curves import Band
 from traingate.model.evidence import Floats
 
@@ -32,7 +33,15 @@ class Comparison:
     departure: Departure | None
     predicted: bool = False  # a prediction band on windows, not a bound at every step
 
+    @property
+    @np.errstate(over="ignore")
+    def width(self) -> float:
+        """How far the band typically reaches to each side, as a share of its centre."""
+        band = self.band
+        return float(np.median((band.high - band.low) / 2 / np.maximum(np.abs(band.centre), 1e-300)))
 
+
+@np.errstate(over="ignore")
 def compare(aligned: Aligned, label: str, within: float | None = None, slack: float = 0.0) -> Comparison:
     """Use the tolerance `within`, else the one that the recorded runs call for, widened by the share `slack`."""
     if within is not None:
@@ -48,6 +57,7 @@ def agree_closely(aligned: Aligned) -> bool:
     return bool((np.abs(aligned.runs - aligned.centre) <= _allowance(aligned, TIGHT)).all())
 
 
+@np.errstate(over="ignore")
 def gradient_slack(loss: Aligned) -> float:
     """How far rounding that moved the loss this much can have moved the gradient norm.
 
@@ -84,7 +94,7 @@ def _at_every_step(aligned: Aligned, label: str, width: Floats) -> Comparison:
 def _by_windows(aligned: Aligned, label: str, allowance: Floats) -> Comparison:
     count = len(aligned.runs)
     finite = np.isfinite(aligned.values)
-    values = np.clip(np.where(finite, aligned.values, aligned.centre), -1e150, 1e150)
+    values = np.clip(np.where(finite, aligned.values, aligned.centre), -LARGEST_VALUE, LARGEST_VALUE)
     windows = Windows.of(np.vstack([aligned.runs, values]), float(allowance.min()))
     recorded, own = windows.means[:-1], windows.means[-1]
     level_width, widths = half_widths(recorded, rate_of(aligned.metric, count))

@@ -47,6 +47,5 @@ def _band(metric: str, recorded: Recorded, within: float | None) -> str:
     aligned = align(recorded, Series.of(metric, recorded.runs[0], recorded.steps))
     assert aligned is not None
     comparison = compare(aligned, "", within)
-    band = comparison.band
-    width = percent(float(np.median((band.high - band.low) / 2 / np.maximum(np.abs(band.centre), 1e-300))))
+    width = percent(comparison.width)
     return f"about {width} on means over windows" if comparison.predicted else f"{width} at every step"

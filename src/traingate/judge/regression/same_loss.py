@@ -7,7 +7,7 @@ import numpy as np
 from traingate.judge.regression.aligned import Aligned, Recorded, align, is_numbered
 from traingate.judge.regression.bands import TIGHT, Comparison, compare
 from traingate.judge.regression.words import counted, departed, percent
-from traingate.model.baseline import Baseline, References
+from traingate.model.baseline import LARGEST_VALUE, Baseline, References
 from traingate.model.checks import SameLossCheck
 from traingate.model.curves import Band
 from traingate.model.evidence import Series
@@ -32,7 +32,7 @@ def same_loss_check(asked: str | SameLossCheck, loss: Series, references: Refere
     comparison, tolerance = _compare(aligned, check, references.twin_baseline)
     if comparison.departure:
         return departed(NAME, comparison, comparison.departure, loss), comparison.band
-    gap = np.abs(aligned.values - aligned.centre) / np.maximum(np.abs(aligned.centre), 1e-300)
+    gap = np.abs(aligned.values - aligned.centre) / np.maximum(np.abs(aligned.centre), 1 / LARGEST_VALUE)
     message = (
         f"loss is within {tolerance} of {check.test} on {counted(len(comparison.aligned), 'shared step')} "
         f"({aligned.steps[0]} to {aligned.steps[-1]}); the largest difference is {percent(gap.max())}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from traingate.judge.regression.rates import prediction_factor, rate_of
-from traingate.model.baseline import RecordedSpeed
+from traingate.model.baseline import LARGEST_VALUE, RecordedSpeed
 from traingate.model.evidence import Floats, Series
 
 FEWEST_RUNS = 3
@@ -50,7 +50,7 @@ class Change:
 
 def pace_of(series: Series, warmup: int) -> Pace | None:
     """None where nothing was timed after the warm-up."""
-    timed = np.flatnonzero(np.isfinite(series.values) & (series.values > 0))
+    timed = np.flatnonzero((series.values > 0) & (series.values < LARGEST_VALUE))
     timed = timed[timed >= warmup]
     if not len(timed):
         return None
@@ -91,7 +91,7 @@ def speed_changes(metric: str, recorded: RecordedSpeed, pace: Pace) -> tuple[Cha
 
 
 def peak_of(memory: Series) -> float | None:
-    peak = float(memory.values[np.isfinite(memory.values)].max(initial=0))
+    peak = float(memory.values[memory.values < LARGEST_VALUE].max(initial=0))
     return _short(peak) if peak > 0 else None
 
 
