@@ -16,13 +16,24 @@ from traingate.model.units import duration_text
 from traingate.model.verdict import CheckStatus, Finding, Status
 from traingate.runner.other_commit import checkout
 
-__all__ = ["checkout", "compare_with_ref", "without_baseline"]
+__all__ = ["checkout", "compare_with_ref", "for_either_side", "without_baseline"]
 
 MOST_PAIRS = 24
 MOST_SECONDS = 1800.0
 
 RunOnce = Callable[[bool, int], Awaitable[Judged]]
 _STATUS = {CheckStatus.PASSED: Status.PASSED, CheckStatus.FAILED: Status.FAILED}
+# A package that the user installed, editable or not, would be the same code on both sides, and so always agree.
+_OWN_CODE_FIRST = """
+if [[ -z ${TRAINGATE_PROJECT_SITE-} && (-f pyproject.toml || -f setup.py) ]]; then
+  export PYTHONPATH=$PWD/src:$PWD${PYTHONPATH:+:$PYTHONPATH}
+fi
+"""
+
+
+def for_either_side(job: Job) -> Job:
+    """The job as it runs on the other commit and on the working tree."""
+    return replace(without_baseline(job), prelude=job.prelude + _OWN_CODE_FIRST)
 
 
 def without_baseline(job: Job) -> Job:
