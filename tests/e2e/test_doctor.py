@@ -49,6 +49,7 @@ def test_every_problem_is_reported_with_its_remedy(project, tools, monkeypatch):
         "unlocked": {"run": "true", "environment": "ml"},
         "variable": {"run": "echo ${{ env.NO_BUCKET }}"},
         "program": {"run": ["no-such-launcher", "train.py"]},
+        "new": {"run": "true", "checks": {"baseline": True}},
         "inputs": {"run": "true", "prepare": {"run": "true", "inputs": ["nothing/*"]}},
     }
     project.suite({"environments": {"ml": {"requirements": "requirements.in"}}, "tests": tests})
@@ -60,6 +61,7 @@ def test_every_problem_is_reported_with_its_remedy(project, tools, monkeypatch):
         "lock locks/ml.cuda.txt": "traingate pin --arch cuda",
         "suite": "NO_BUCKET",
         "test program": "no-such-launcher, which is not found. Install it",
+        "test new": "traingate baseline record",
         "plan": "nothing/*",
         "disk": "Free some",
     }

@@ -26,9 +26,11 @@ _ATTRIBUTE = re.compile(r"([^/\s]+)/(\w+):(0x[0-9a-f]+)$", re.MULTILINE)
 _USAGE = re.compile(r"(\d+) +\S+ +([\d.]+) GiB / [\d.]+ GiB +\S+ +([\d.]+)%")
 
 
-def _bus_has_google_device() -> bool:
+def _bus_has_tpu() -> bool:
     try:
-        return any(path.read_text().strip() == _GOOGLE for path in PCI_DEVICES.glob("*/vendor"))
+        google = (path for path in PCI_DEVICES.glob("*/vendor") if path.read_text().strip() == _GOOGLE)
+        ids = {path.with_name("device").read_text().strip() for path in google}
+        return any(key.partition(":")[0] in ids for key in _CHIPS)
     except OSError:  # a sandbox may list the bus and refuse to show it
         return False
 
@@ -62,7 +64,7 @@ TPU = Vendor(
             "grep",
             f"grep -H . {PCI_DEVICES}/*/{{vendor,device,subsystem_device}}",
             _read_listing,
-            installed=_bus_has_google_device,
+            installed=_bus_has_tpu,
         ),
     ),
     samplers=(Sampler("tpu-info", "tpu-info", _read_samples, interval_s=5),),

@@ -9,12 +9,12 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from traingate.environments.inputs import Inputs, without_login
+from traingate.environments.inputs import Inputs, digest, without_login
 from traingate.model.causes import Cause
 from traingate.model.errors import InfrastructureError, TraingateError, UsageError
 
 _VERSION = 1
-_HEADER = re.compile(r"^# traingate lock (\d+): python ([\d.]+), inputs (\w+)$", re.MULTILINE)
+_HEADER = re.compile(r"^# traingate lock (\d+): python ([\d.]+), seal (\w+)$", re.MULTILINE)
 _UNREACHABLE = ("Failed to fetch", "Failed to download", "error sending request", "Network connectivity")
 
 
@@ -28,7 +28,11 @@ class ConflictError(TraingateError):
 class Lock:
     text: str
     python: str | None = None  # the oldest that it is for; None in a lock that another tool wrote
-    inputs: str | None = None  # their digest
+    seal: str | None = None  # a digest of its inputs and its pins, as they were when it was made
+
+    def is_untouched(self, inputs: Inputs) -> bool:
+        """If so it fits, and no index need be asked. If not, it still may."""
+        return self.seal == digest(inputs.digest(), self.pins)
 
     @property
     def pins(self) -> list[str]:
@@ -68,16 +72,14 @@ def write_lock(inputs: Inputs, lock: Lock) -> None:
 
 def resolve(inputs: Inputs, old: Lock | None, *, upgrade: bool = False) -> Lock:
     """Pin the inputs. Without `upgrade`, what `old` pins stays wherever it fits: a new release changes nothing."""
-    digest = inputs.digest()
+    made_from = inputs.digest()
     asked = re.search(r"\d+\.\d+(\.\d+)?", inputs.environment.python or "")
     python = asked[0] if asked else (old and old.python) or "{}.{}".format(*sys.version_info)
     pins = _compile(inputs, python, None if upgrade else old)
-    lines = [
-        "# Made by `traingate pin`. Change its inputs and pin again, rather than editing it.",
-        f"# traingate lock {_VERSION}: python {python}, inputs {digest}",
-        *inputs.source_options(),
-    ]
-    return Lock("\n".join([*lines, without_login(pins)]), python, digest)
+    body = "\n".join([*inputs.source_options(), without_login(pins)])
+    seal = digest(made_from, Lock(body).pins)
+    header = "# Made by `traingate pin`. Change its inputs and pin again, rather than editing it.\n"
+    return Lock(f"{header}# traingate lock {_VERSION}: python {python}, seal {seal}\n{body}", python, seal)
 
 
 def difference(inputs: Inputs, old: Lock | None, new: Lock) -> str:

@@ -64,7 +64,9 @@ class DevicePool:
                     if held := _lock(locks, {d: keys[d] for d in group if keys[d] not in awaited}, count):
                         return held
                 if on_wait:
-                    on_wait(f"for {count} of {len(devices)} {inventory.arch} devices")
+                    on_wait(
+                        f"it needs {count} of the {len(devices)} {inventory.arch} devices, and others are using them"
+                    )
                     on_wait = None
                 self._freed.clear()
                 with contextlib.suppress(TimeoutError):

@@ -17,6 +17,7 @@ from traingate.model.job import Job
 from traingate.model.target import ContainerTarget, LocalTarget
 from traingate.runner.leases import preview
 from traingate.runner.masking import SHORTEST_SECRET
+from traingate.store.baselines import files_of
 
 
 def probe(name: str, attempt: Callable[[], str]) -> Probe:
@@ -36,6 +37,8 @@ def needs_of(jobs: Sequence[Job], root: Path, *, devices_known: bool) -> Iterato
         problems = list(_tools(job, root)) if isinstance(job.target, LocalTarget) else []
         if devices_known and isinstance(job.target, LocalTarget | ContainerTarget):
             problems += _devices(job)
+        if job.checks.baseline is not False and not files_of(job, root):
+            problems.append("it is checked against a baseline, and has none. Run `traingate baseline record`.")
         yield from (Probe(f"test {job.name}", "failed", problem) for problem in problems)
 
 
@@ -58,11 +61,12 @@ def _secrets(jobs: Sequence[Job]) -> Iterator[Probe]:
 
 
 def _lock(inputs: Inputs) -> str:
-    digest, lock = inputs.digest(), locks.read_lock(inputs)
+    inputs.digest()  # raises for an input that is missing
+    lock = locks.read_lock(inputs)
     remedy = f"Run `traingate pin --arch {inputs.arch}` and commit it."
     if lock is None:
         raise UsageError(f"it is missing. {remedy}")
-    if lock.inputs != digest and locks.difference(inputs, lock, locks.resolve(inputs, lock)):
+    if not lock.is_untouched(inputs) and locks.difference(inputs, lock, locks.resolve(inputs, lock)):
         raise UsageError(f"it no longer fits its inputs. {remedy}")
     return "it fits its inputs"
 

@@ -117,7 +117,7 @@ class Provisioner:
         from traingate.environments import locks
 
         old = locks.read_lock(inputs)
-        if old and old.inputs == inputs.digest():
+        if old and old.is_untouched(inputs):
             return old
         self._has_unfit_lock = True
         if self._dry_run:

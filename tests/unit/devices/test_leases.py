@@ -89,7 +89,7 @@ def test_a_large_test_is_not_overtaken_by_later_small_ones(tools, same_run):
 
     asyncio.run(scene())
     assert order == ["large", "small", "small", "small"]
-    assert reasons[0] == "for 4 of 4 cuda devices"
+    assert reasons[0].startswith("it needs 4 of the 4 cuda devices")
 
 
 def test_a_cancelled_wait_leaves_no_ticket_and_blocks_nobody(tools):

@@ -161,7 +161,7 @@ def test_a_frozen_lock_is_read_and_a_newer_one_refused(project):
     frozen = (REPO / "tests/frozen/lock-1.txt").read_text()
     project.write(inputs.lock, frozen)
     lock = locks.read_lock(inputs)
-    assert (lock.pins, lock.python, lock.inputs) == (["alpha==2.0", "beta==2.0"], "3.11", inputs.digest())
+    assert (lock.pins, lock.python, lock.is_untouched(inputs)) == (["alpha==2.0", "beta==2.0"], "3.11", True)
     project.write(inputs.lock, frozen.replace("lock 1", "lock 2"))
     with pytest.raises(UsageError, match="newer traingate"):
         locks.read_lock(inputs)

@@ -79,6 +79,16 @@ def test_another_lock_is_another_environment(project):
     assert run(project.root, job("alpha", environment={})) == (0, "alpha 1.0")
 
 
+def test_a_lock_that_was_edited_is_used_only_if_it_still_fits(project):
+    Provisioner(project.root).resolve(job(environment={}))
+    lock = project.root / "locks/ml.cpu.txt"
+    lock.write_text(lock.read_text().replace("beta==2.0", "beta==1.0"))
+    with pytest.raises(UsageError, match="no longer fits"):
+        Provisioner(project.root).resolve(job(environment={}))
+    lock.write_text(lock.read_text().replace("alpha==2.0", "alpha==1.0"))
+    assert run(project.root, job("alpha", environment={})) == (0, "alpha 1.0")
+
+
 def test_the_project_is_imported_from_the_tree_under_test_with_its_extras(project, tmp_path):
     write_package(project)
     test = job(
