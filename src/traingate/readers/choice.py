@@ -86,7 +86,7 @@ def _is_believed(track: Track) -> bool:
     if family.metric == "loss" and not family.counter and len(values) == 1 and not values[0]:
         return False  # printed source code that starts a sum
     if family.doubtful:
-        return len(values) >= 3 and bool((values != values[0]).any())
+        return len(values) >= (2 if family.metric == "loss" else 3) and bool((values != values[0]).any())
     return not (family.vague and len(values) >= 3 and _only_grows(values))
 
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from traingate.model.evidence import NO_STEP, Integers
-from traingate.readers.redraws import points_of_bar, points_of_keras
+from traingate.readers.redraws import points_of_bar, points_of_keras, without_placeholders
 from traingate.readers.tracks import LINE, ORDER, Track, joined
 from traingate.readers.vocabulary import EPOCH, PLACE, RANK, STEP
 
@@ -24,7 +24,7 @@ def in_order(tracks: list[Track]) -> Track:
 def merge(track: Track, headings: Integers) -> tuple[Track | None, list[Track]]:
     """Return the merged series, and the curves. A value that isn't finite is always among the curves."""
     ranks, curves = [], []
-    for rows in _by_rank(track):
+    for rows in filter(len, map(without_placeholders, _by_rank(track))):
         points = _points(rows, headings)
         if points.is_finite() and not rows.is_finite():
             curves.append(rows.take(~np.isfinite(rows.values)))
@@ -96,11 +96,11 @@ def _restarts(track: Track) -> list[int]:
 
 def _with_steps(track: Track, *, restarted: bool) -> Track:
     """A bare counter is the step only if it never restarts and can't be counting samples."""
-    place = track.columns.get(PLACE)
-    if STEP in track.columns or place is None or restarted:
+    place, family = track.columns.get(PLACE), track.family
+    if STEP in track.columns or place is None or restarted or family.counter == EPOCH:
         return track
-    counts_batches = not track.family.dialect and (track.family.style == "bar" or track.family.counter != PLACE)
-    by_ones = len(place) > 1 and np.diff(place).max() == 1 and track.family.counter != EPOCH
+    counts_batches = family.style == "bar" or (family.counter != PLACE and not family.dialect)
+    by_ones = len(place) > 1 and np.diff(place).max() == 1
     return track.with_column(STEP, place) if counts_batches or by_ones else track
 
 

@@ -4,10 +4,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from traingate.model.evidence import NO_STEP, Floats, Integers
+from traingate.readers.console.dialects import LIGHTNING_BAR
 from traingate.readers.tracks import ORDER, Track
 from traingate.readers.vocabulary import EPOCH, PLACE, STEP, TOTAL
 
 Mask = NDArray[np.bool_]
+
+_MOST_ACCUMULATED = 16
+
+
+def without_placeholders(track: Track) -> Track:
+    """Lightning 1 draws `loss=nan` from count 0 until its first optimiser step.
+
+    What it draws is a mean of 20 steps, so a NaN that is real stays for longer than one that isn't.
+    """
+    place = track.columns.get(PLACE)
+    if track.family.dialect != LIGHTNING_BAR.name or track.family.label != "loss" or place is None or place[0]:
+        return track
+    is_nan = np.append(np.isnan(track.values), False)
+    count = int(is_nan.argmin())
+    if (
+        not count
+        or place[:count].max() > _MOST_ACCUMULATED
+        or (place == track.columns.get(TOTAL, NO_STEP))[:count].any()
+    ):
+        return track
+    return track.take(slice(count, None))
 
 
 def points_of_bar(track: Track) -> Track:

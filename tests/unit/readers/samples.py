@@ -121,6 +121,12 @@ sample(
     f"Validation DataLoader 0: 100%|{BAR}| 2/2 [00:00<00:00, 90.1it/s]",
     loss=[(1, 2.5), (2, 2.25), (3, 2.25)], throughput=[],
 )
+for name, last, expected in [("before its first step", "2.5", [(2, 2.5)]), ("that stays nan", "nan", [(0, NAN), (1, NAN)])]:
+    sample(
+        f"lightning 1's bar {name}",
+        *(f"Epoch 0:  50%|{BAR}| {count}/2 [00:01<00:01,  9.10it/s, loss={loss}, v_num=0]" for count, loss in [(0, "nan"), (1, "nan"), (2, last)]),
+        loss=expected,
+    )
 sample(
     "tqdm with set_postfix",
     "".join(
@@ -387,6 +393,7 @@ sample("tensors", "step 1 loss tensor(2.5000, grad_fn=<NllLossBackward0>)", "ste
 sample("json lines", '{"step": 1, "train/loss": 2.5, "train/lr": 0.1}', '{"step": 1, "loss": 9.0, "split": "val"}',
        '{"step": 2, "train/loss": NaN, "train/lr": 0.1}', loss=[(1, 2.5), (2, NAN)], eval_loss=[(1, 9)])
 sample("a decimal comma", "step 1; loss 2,5; lr 0,001", loss=[(1, 2.5)], lr=[(1, 0.001)])
+sample("no-break spaces", "step\xa01 |\xa0loss\xa02.5", loss=[(1, 2.5)])
 sample("thousands", "step 12,000 | loss 1,234.5 | 1,024 samples/s", loss=[(12000, 1234.5)], throughput=[(12000, 1024)])
 sample("no spaces", "step=1,loss=2.5,lr=0.1", "step=2,loss=2,lr=0.1", loss=[(1, 2.5), (2, 2)])
 sample("wide signs", "step\N{FULLWIDTH COLON}1 loss\N{FULLWIDTH COLON}\N{MINUS SIGN}2.5", loss=[(1, -2.5)])
@@ -446,5 +453,5 @@ NO_LOSS = [
     "training will stop if the loss is nan", "check_for_nan_in_loss_and_grad ... True", "loss: info follows", "loss nanoGPT",
     "step_avg:nanms", "File \"loss.py\", line 12, in forward", "[INFO] [loss.py:25] ready", "1 | loss | MSELoss | 0",
     "(loss): CrossEntropyLoss(ignore_index=-100)", "print(f'loss {loss:.4f}')", "glossary 2.5", "loss_fn_time 0.5",
-    "    loss = 0.0", "train_loss = 0.0", "# aim for loss 3.28", "Namespace(spike_loss=inf)", "assert loss == 0.5", "if loss > 10.0:", "'loss': {'gamma': 2.0}",
+    "    loss = 0.0", "  loss: 1.0", "ValueError: unknown loss 'inf'", "train_loss = 0.0", "# aim for loss 3.28", "Namespace(spike_loss=inf)", "assert loss == 0.5", "if loss > 10.0:", "'loss': {'gamma': 2.0}",
 ]

@@ -44,6 +44,7 @@ TEXTS = {
 SAVINGS = {
     "plain": str.encode,
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
     "bom": lambda text: text.encode("utf-8-sig"),
     "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16 with no mark": lambda text: text.encode("utf-16-be"),
@@ -162,6 +163,10 @@ def test_bombs_and_damage_are_refused_with_the_cause(path, content, cause):
     (sentence,) = read_file(path, content).unreadable
     assert sentence.startswith(path.name)
     assert cause in sentence
+
+
+def test_steps_may_have_points_between_thousands(path):
+    assert points(read_file(path, "step;loss\n1.000;2,5\n1.500;2,25\n")) == [(1000, 2.5), (1500, 2.25)]
 
 
 def test_missing_path_is_a_usage_error(path):

@@ -24,6 +24,7 @@ class Dialect:
 
 
 PLAIN_TEXT = Dialect("", "", PLAIN)
+LIGHTNING_BAR = Dialect("Lightning", "v_num", PLAIN)
 
 DIALECTS = (
     Dialect("closing summary", r"train_runtime|^wandb: |Averaged stats:|\btrain_loss {2,60}= ", NEVER),

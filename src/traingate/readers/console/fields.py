@@ -57,7 +57,7 @@ class Field(NamedTuple):
     start: int
     end: int
     scale: float = 1.0
-    assigned: bool = False  # an indented `name = value`, as settings and source code are written
+    assigned: bool = False  # indented and first on its line, as settings and source code are written
 
 
 class _Gap(NamedTuple):
@@ -95,6 +95,7 @@ def fields_of(shape: str, names: Mapping[str, str], *, evaluating: bool = False)
 
 @lru_cache(maxsize=4096)
 def _read_gap(text: str) -> _Gap:
+    text = text.replace("\xc2\xa0", " ")  # a no-break space
     match = _BACK_TO_NAME.match(text[::-1])
     assert match  # every part of it is optional
     before, name = text[: len(text) - match.end()], match["name"][::-1].strip()
@@ -104,6 +105,7 @@ def _read_gap(text: str) -> _Gap:
     name = _TEST_NAME.sub("", name)
     is_option = name.rpartition(" ")[2].startswith("--")
     is_remark = match["sign"] not in {":", "="} and (_CONDITION.search(name) or name.endswith("."))
+    is_remark = is_remark or ("Error:" in before and text.endswith(" '"))  # a message that quotes a bad setting
     meaning = None if is_option or is_remark else vocabulary.meaning_of(name)
     if meaning is None and not (is_option or is_remark) and " " in name:
         meaning = _last_word_alone(name)
@@ -115,7 +117,8 @@ def _read_gap(text: str) -> _Gap:
     phases = [word in EVAL_WORDS for word in free if word in EVAL_WORDS or word in TRAIN_WORDS]
     if counts and vocabulary.is_evaluation(name.rpartition(" ")[2]):
         phases.append(True)
-    assigned = match["sign"] == "=" and text.endswith(" ") and before.isspace()
+    is_setting = match["sign"] == "=" or (match["sign"] == ":" and name == "loss")
+    assigned = is_setting and text.endswith(" ") and before.isspace()
     return _Gap(name, meaning, phases[-1] if phases else None, assigned, postponed)
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from traingate.readers.console.dialects import PLAIN_TEXT, Dialect, dialect_of
+from traingate.readers.console.dialects import LIGHTNING_BAR, PLAIN_TEXT, Dialect, dialect_of
 from traingate.readers.console.fields import Field, fields_of
 from traingate.readers.console.prefixes import Prefix
 from traingate.readers.tracks import Family
@@ -60,7 +60,7 @@ def rows_of(shape: str, prefix: Prefix) -> list[Row]:
         return [Row(Kind((Family(HEADING, HEADING, NEVER, style="keras"),), ()), (slot,))]
     rows: list[Row] = []
     for offset, part, bar in _parts(body):
-        dialect = PLAIN_TEXT if bar else dialect_of(part)
+        dialect = (LIGHTNING_BAR if LIGHTNING_BAR.mark in part else PLAIN_TEXT) if bar else dialect_of(part)
         if dialect.weight is None:
             continue
         text, counters = _prepare(part, dialect, bar)

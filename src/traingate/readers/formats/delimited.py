@@ -75,8 +75,10 @@ def _value(cell: str) -> float | None:
         return float("nan") if text.lower() in {"#num!", "#div/0!", "nan(ind)", "-nan(ind)"} else None
 
 
-def _count(cell: str) -> float | None:
-    return float(re.sub("[,.]", "", cell)) if _GROUPED.fullmatch(cell.strip()) and cell[-4:] != ".000" else _value(cell)
+def _count(cell: str, delimiter: str) -> float | None:
+    """1.500 is no whole number unless it is 1500. So is 1.000, where semicolons tell of decimal commas."""
+    is_grouped = _GROUPED.fullmatch(cell.strip()) and (delimiter == ";" or not cell.endswith(".000"))
+    return float(re.sub("[,.]", "", cell)) if is_grouped else _value(cell)
 
 
 class DelimitedParser(Parser):
@@ -123,7 +125,8 @@ class DelimitedParser(Parser):
         cells += [""] * (width - len(cells))
         if STEP in self._counters and cells[self._counters[STEP]].strip()[:1].isalpha():
             return  # the header again, or a row of totals
-        found = {name: count for name, at in self._counters.items() if (count := _count(cells[at])) is not None}
+        counts = ((name, _count(cells[at], self._header.delimiter)) for name, at in self._counters.items())
+        found = {name: count for name, count in counts if count is not None}
         evaluating = any(is_eval_phase(name, cells[at].strip()) for at, name in self._phases)
         columns = [(self._long[1], cells[self._long[0]])] if self._long else self._columns
         for at, name in columns:

@@ -27,7 +27,8 @@ class DocumentParser(WholeFile):
             else:
                 refuse_deep_json(data)
         except json.JSONDecodeError as error:
-            raise UnreadableError(f"is JSON that is damaged or cut off at line {error.lineno}") from None
+            where = f"line {error.lineno}, column {error.colno}"
+            raise UnreadableError(f"is JSON that is damaged or cut off at {where} ({error.msg})") from None
         return Source(self.request.name, points.tracks())
 
 

@@ -45,7 +45,7 @@ class RecordParser(Parser):
         self.damaged = 0  # lines that are no record
 
     def feed(self, data: bytes) -> None:
-        *lines, self._rest = (self._rest + data).split(b"\n")
+        *lines, self._rest = (self._rest + data.replace(b"\r", b"\n")).split(b"\n")
         if len(self._rest) > LONGEST_RECORD:
             self._rest = b""
             raise UnreadableError(f"has a line of over {LONGEST_RECORD // MIB} MiB")

@@ -32,7 +32,7 @@ _TEXT_BYTES = bytes([*range(7, 14), 27, *range(32, 256)])
 
 def parser_for(head: bytes, request: Request) -> Parser:
     """The parser for a file of text, which starts with `head`."""
-    start = head[:HEAD_SIZE].lstrip()
+    start = head[:HEAD_SIZE].lstrip().replace(b"\r", b"\n")
     for pattern, parser in _STARTS:
         if pattern.match(start):
             return parser(request)
