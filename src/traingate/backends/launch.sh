@@ -113,7 +113,10 @@ tg_linger() {
 # a pipe, because bash loses a child's status when a trap cuts `wait` short just as that child ends.
 tg_run() {
   local index code reports=0 fifo
-  if [[ -d /proc/self/fd ]]; then
+  if exec 6<<<"" && [[ -p /proc/self/fd/6 ]]; then # from bash 5.1 on, which saves a fork
+    read -r <&6
+    exec 7>/proc/self/fd/6
+  elif [[ -d /proc/self/fd ]]; then
     exec 7<> <(:) 6</proc/self/fd/7
   else
     fifo=$(mktemp -d)/reports && mkfifo "$fifo" && exec 7<>"$fifo" 6<"$fifo" && rm -r "${fifo%/*}"

@@ -1,5 +1,6 @@
 """The `traingate` command."""
 
+import gc
 import importlib
 import os
 import sys
@@ -31,6 +32,7 @@ _add_commands()
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports make many objects and little garbage
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # a test's name must not crash an ASCII terminal

@@ -158,6 +158,7 @@ class Scheduler:
             label = f"{slot.label} ({side} {runs[on_ref]})"
             judged = await once(label, ref_tree if on_ref else self._run.root, key, seed)
             self._run.journal.save_result(label, judged.result)
+            self._run.observer.finished(replace(judged.result, name=label))
             return judged
 
         judged = await compare_with_ref(job, self._schedule.against, on_one_side)

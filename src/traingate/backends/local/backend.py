@@ -23,7 +23,7 @@ class LocalBackend(Backend[LocalTarget]):
 
     def __init__(self, target: LocalTarget, workspace: Workspace) -> None:
         super().__init__(target, workspace)
-        self._keeper: Keeper | None = None
+        self._keepers: list[Keeper] = []
         self._scripts: dict[str, KeptScript] = {}
         self._ports: dict[str, int] = {}
         self._environ = dict(os.environ)
@@ -50,8 +50,7 @@ class LocalBackend(Backend[LocalTarget]):
         env["TRAINGATE_FIRST_PIPE"] = str(FIRST_PIPE) if pipes else ""
         try:
             folders["TRAINGATE_SCRATCH"].mkdir(parents=True, exist_ok=True)
-            self._keeper = self._keeper or Keeper()
-            self._scripts[launch.id] = await self._keeper.start(launch_script(launch), launch.tree, env, pipes)
+            self._scripts[launch.id] = await self._idle_keeper().start(launch_script(launch), launch.tree, env, pipes)
         except OSError as error:
             raise InfrastructureError(f"can't start {launch.job.name} on this machine: {error}.") from error
 
@@ -78,8 +77,8 @@ class LocalBackend(Backend[LocalTarget]):
     async def close(self, *, finished: bool) -> None:
         while self._scripts:
             self._scripts.popitem()[1].close()
-        if self._keeper:
-            self._keeper.close()
+        while self._keepers:
+            self._keepers.pop().close()
         if finished:
             remove_scratch(self.workspace)
 
@@ -87,3 +86,9 @@ class LocalBackend(Backend[LocalTarget]):
         if bash := shutil.which("bash"):
             return [Probe("bash", "passed", bash)]
         return [Probe("bash", "failed", "every job is started by bash, which is not on PATH. Install it.")]
+
+    def _idle_keeper(self) -> Keeper:
+        keeper = next((keeper for keeper in self._keepers if keeper.is_idle), None)
+        if not keeper:
+            self._keepers.append(keeper := Keeper())
+        return keeper

@@ -1,12 +1,12 @@
-"""A small program that owns every process of the local jobs, so that none outlives its job or traingate.
+"""A small program that owns every process of a local job, so that none outlives its job or traingate.
 
-traingate starts it once a run, and it forks once a job: a fork costs a twentieth of a new Python. The fork is a
-subreaper, so a daemon's orphans become its children and not init's. Its descendants are therefore exactly the job's
-processes, and it signals no others. However traingate dies, the job's socket closes, and the fork then stops it.
+It is a subreaper, so a daemon's orphans become its children and not init's, and it keeps one job at a time. Its
+descendants are therefore exactly that job's processes, and it signals no others. However traingate dies, the job's
+socket closes, and the keeper then stops the job.
 
-Standard input is a socket. Each byte on it brings a job's descriptors: its socket, its script, the pipe for its
-output and one for each rank. On the job's socket traingate sends a line of JSON and then single bytes, each a signal
-for the script; the answer is the exit code, sent once nothing is left. Only the standard library is imported up front.
+Standard input is a socket. Each byte on it brings a job's descriptors: its socket, its script, the pipe for its output
+and one for each rank. On the job's socket traingate sends a line of JSON and then single bytes, each a signal for the
+script; the answer is the exit code, sent once nothing is left. It imports only the standard library.
 """
 
 import contextlib
@@ -20,57 +20,42 @@ import socket
 import sys
 import time
 
-MOST_DESCRIPTORS = 250  # one message carries 253
+MOST_DESCRIPTORS = 200  # one message carries 253, and macOS lets a process open 256
 FIRST_PIPE = 20
 GRACE_S = 1.5  # the launch script kills its ranks after one second
 _PR_SET_CHILD_SUBREAPER = 36
 
 
 def serve() -> None:
-    requests = socket.socket(fileno=0)
-    libc = ctypes.CDLL(None)
-    while descriptors := socket.recv_fds(requests, 1, MOST_DESCRIPTORS)[1]:
-        _reap(os.WNOHANG)
-        if os.fork() == 0:
-            try:
-                if sys.platform == "linux":
-                    libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-                _keep(*map(_out_of_the_way, descriptors))
-            finally:
-                os._exit(0)
-        for descriptor in descriptors:
-            os.close(descriptor)
-    _reap(0)  # so that when this process has ended, every job has
-
-
-def _reap(flags: int) -> None:
-    with contextlib.suppress(ChildProcessError):
-        while os.waitpid(-1, flags)[0]:
-            pass
-
-
-def _out_of_the_way(descriptor: int) -> int:
-    """Renumber it above those that the script gets, and hide it from the script."""
-    moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, FIRST_PIPE + MOST_DESCRIPTORS)
-    os.close(descriptor)
-    return moved
-
-
-def _keep(control: int, script: int, output: int, *ranks: int) -> None:
-    request = b""
-    while b"\n" not in request:
-        if not (more := os.read(control, 1 << 16)):
-            return
-        request += more
-    line, _, early = request.partition(b"\n")
-    settings = json.loads(line)
-
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
-    signal.set_wakeup_fd(wake)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
-    places = {0: script, 1: output, 2: output} | dict(enumerate(ranks, FIRST_PIPE))
+    requests = socket.socket(fileno=0)
+    while received := socket.recv_fds(requests, 1, MOST_DESCRIPTORS)[1]:
+        # Renumbered above those that the script gets, and hidden from it.
+        descriptors = [fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, FIRST_PIPE + len(received)) for each in received]
+        for descriptor in received:
+            os.close(descriptor)
+        control, script, output, *ranks = descriptors
+        answer = _keep(control, woken, {0: script, 1: output, 2: output} | dict(enumerate(ranks, FIRST_PIPE)))
+        with contextlib.suppress(OSError):  # traingate is gone
+            os.write(control, answer.encode(errors="replace"))
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _keep(control: int, woken: int, places: dict[int, int]) -> str:
+    request = b""
+    while b"\n" not in request:
+        if not (more := _read_or_nothing(control)):
+            return ""
+        request += more
+    line, _, early_signals = request.partition(b"\n")
+    settings = json.loads(line)
     try:
         os.chdir(settings["cwd"])
         launcher = os.posix_spawnp(
@@ -82,13 +67,11 @@ def _keep(control: int, script: int, output: int, *ranks: int) -> None:
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT),
         )
     except (OSError, ValueError) as error:
-        os.write(control, f"can't start bash in {settings['cwd']}: {error}".encode(errors="replace"))
-        return
+        return f"can't start bash in {settings['cwd']}: {error}"
     try:
-        code = _wait(launcher, control, woken, early)
+        return str(_wait(launcher, control, woken, early_signals))
     finally:
         _sweep()
-    os.write(control, b"%d" % code)
 
 
 def _wait(launcher: int, control: int, woken: int, signals: bytes) -> int:
@@ -120,7 +103,7 @@ def _wait(launcher: int, control: int, woken: int, signals: bytes) -> int:
 
 def _read_or_nothing(descriptor: int) -> bytes:
     try:
-        return os.read(descriptor, 64)
+        return os.read(descriptor, 1 << 16)
     except OSError:
         return b""
 
@@ -139,13 +122,13 @@ def _sweep() -> None:
 
 
 def _children() -> list[int]:
-    try:
-        with open(f"/proc/self/task/{os.getpid()}/children") as listing:
-            return [int(child) for child in listing.read().split()]
-    except FileNotFoundError:  # not every kernel has that file
-        import psutil
-
-        return [child.pid for child in psutil.Process().children()]
+    children = []
+    with contextlib.suppress(FileNotFoundError):  # not Linux, where no orphan comes to us either
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as stat:
+                if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                    children.append(int(pid))
+    return children
 
 
 if __name__ == "__main__":

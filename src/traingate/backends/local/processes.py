@@ -20,7 +20,8 @@ _READ_SIZE = 1 << 18
 
 
 class KeptScript:
-    def __init__(self, control: socket.socket, pipes: dict[int, int | None]) -> None:
+    def __init__(self, keeper: "Keeper", control: socket.socket, pipes: dict[int, int | None]) -> None:
+        self._keeper = keeper
         self._control = control
         self._pipes = pipes  # descriptor -> rank
 
@@ -62,19 +63,23 @@ class KeptScript:
             answer = self._control.recv(4096).decode(errors="replace")
         except OSError:
             answer = ""
+        self._keeper.is_idle = bool(answer)
         if answer.isdigit():
             return Ended(int(answer))
         return Ended(None, detail=answer or "the process that kept the job was killed, so its end is unknown")
 
 
 class Keeper:
+    """One keeper process. It serves job after job, since starting it costs more than a short job does."""
+
     def __init__(self) -> None:
+        self.is_idle = False
         _allow_many_descriptors()
         self._requests, theirs = socket.socketpair()
         with theirs:
             # A session of its own: a signal to traingate's process group must leave it alive to clean up.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", keeper.__file__],
+                [sys.executable, "-I", "-S", keeper.__file__],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -83,9 +88,10 @@ class Keeper:
 
     async def start(self, script: str, cwd: Path, env: Mapping[str, str], rank_pipes: int = 0) -> KeptScript:
         """Run `script` with bash. Its rank pipes are the descriptors from `keeper.FIRST_PIPE` on."""
+        self.is_idle = False
         control, theirs = socket.socketpair()
         pipes: dict[int, int | None] = {}
-        kept = KeptScript(control, pipes)
+        kept = KeptScript(self, control, pipes)
         try:
             with contextlib.ExitStack() as sent:
                 file = sent.enter_context(tempfile.TemporaryFile(buffering=0))
