@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from traingate.judge.diagnosis import crash_before_stop, crash_of_code, diagnose, ends_in_crash, named, steps_left
 from traingate.model.causes import Cause, Fault
+from traingate.model.checks import Checks
 from traingate.model.evidence import Evidence
 from traingate.model.job import Job
 from traingate.model.outcome import Outcome, Stop
@@ -33,7 +34,7 @@ def ending_of(job: Job, evidence: Evidence, outcome: Outcome) -> Ending:
         return _stopped(evidence, outcome)
     if outcome.exit_code is None and not outcome.failed_ranks:
         return _unknown(job, evidence, outcome)
-    return _by_exit_code(job.checks.exit_code, evidence, outcome)
+    return _by_exit_code(job.checks, evidence, outcome)
 
 
 def _ended_from_outside(cause: Cause, evidence: Evidence, outcome: Outcome) -> Ending:
@@ -67,25 +68,32 @@ def _unknown(job: Job, evidence: Evidence, outcome: Outcome) -> Ending:
     return _skipped("completion not verified")
 
 
-def _by_exit_code(check: bool | int, evidence: Evidence, outcome: Outcome) -> Ending:
+def _by_exit_code(checks: Checks, evidence: Evidence, outcome: Outcome) -> Ending:
+    check = checks.exit_code
     if check is False:
         return Ending(None)
     expected = 0 if check is True else check
     codes = set(outcome.failed_ranks.values()) | ({outcome.exit_code} - {None})
     if codes == {expected}:
-        return _as_expected(check, evidence)
+        return _as_expected(checks, evidence)
     fact = _first_failure(outcome) + (f", not {expected}" if expected else "")
     if codes == {0}:
         return Ending(Finding.of("exit_code", False, fact))
     return _failed(fact, diagnose(evidence, outcome))
 
 
-def _as_expected(check: bool | int, evidence: Evidence) -> Ending:
+def _as_expected(checks: Checks, evidence: Evidence) -> Ending:
     """A script can lose its trainer's exit code, as with `|| true` or `&`. Only plain proof overrules the code."""
-    if check is not True:
-        return Ending(Finding.of("exit_code", True, f"the job exited with {check}"))
-    if steps_left(evidence) and (crash := ends_in_crash(evidence)):
+    if checks.exit_code is not True:
+        return Ending(Finding.of("exit_code", True, f"the job exited with {checks.exit_code}"))
+    crash = ends_in_crash(evidence) if evidence.last_observation_line else None
+    if crash and crash.cause is Cause.NAN_LOSS and checks.finite and evidence.cases is None:
+        return _failed("the job exited with 0, but it had given up", crash)  # as Keras's TerminateOnNaN does
+    if crash and steps_left(evidence):
         return _failed("the job exited with 0, but it had crashed before its last step", crash)
+    if crash:
+        doubt = f"the job exited with 0, though line {crash.line} says: {crash.evidence[:_QUOTED]}"
+        return Ending(Finding("exit_code", CheckStatus.PASSED, doubt, line=crash.line))
     return Ending(Finding.of("exit_code", True, "the job exited with 0"))
 
 

@@ -153,5 +153,5 @@ def _success(findings: Sequence[Finding], end: Finding | None) -> str:
     passed = [finding for finding in findings if finding.status is CheckStatus.PASSED]
     telling = [finding for finding in passed if finding.name not in ("exit_code", "finite", "divergence", "evidence")]
     best = next(iter(telling or [finding for finding in passed if finding.name == "finite"] or passed[-1:]))
-    caveat = f"; {end.message}" if end and end.status is CheckStatus.SKIPPED else ""
+    caveat = f"; {end.message}" if end and end is not best and (end.line or end.status is CheckStatus.SKIPPED) else ""
     return best.message + caveat

@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from traingate.model.evidence import Evidence
 from traingate.model.job import Job
+from traingate.model.judged import finite_median
 
 _HORIZON = 2000  # no warm-up lasts half this many observations, so later ones needn't be looked at
 _SETTLED = 3  # steady points in a row that end the warm-up; a second compilation often follows one quick step
@@ -23,11 +24,10 @@ def find_warmup(values: ArrayLike) -> int:
     """The number of step times or rates before they settle at their later level; at most half of them."""
     points = np.asarray(values, dtype=np.float64)[:_HORIZON]
     half = len(points) // 2
-    later = points[half:][np.isfinite(points[half:])]
-    if not half or not len(later):
+    level = finite_median(points[half:])
+    if level is None:
         return 0
     with np.errstate(all="ignore"):
-        level = np.median(later)
-        tolerance = max(_SPREADS * np.median(np.abs(later - level)), _LEAST_TOLERANCE * abs(level))
-        steady = np.abs(points - level) <= tolerance
+        distances = np.abs(points - level)
+    steady = distances <= max(_SPREADS * (finite_median(distances[half:]) or 0), _LEAST_TOLERANCE * abs(level))
     return next((start for start in range(half) if steady[start : min(start + _SETTLED, half + 1)].all()), half)

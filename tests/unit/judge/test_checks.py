@@ -211,7 +211,10 @@ def test_each_case_is_held_to_the_bounds_on_its_own():
 
 @pytest.mark.parametrize(("other", "status"), [("passed", "error"), ("failed", "failed")])
 def test_failed_cases_are_an_error_only_if_the_infrastructure_explains_them_all(other, status):
-    cases = (Case("a", "failed", message="HTTPError: 503 Server Error"), Case("b", other, message="assert 1 == 2"))
+    cases = (
+        Case("a", "failed", message="HTTPError: 503 Server Error"),
+        Case("b", other, message="assert '401 Unauthorized' == 'ok'"),
+    )
     assert judge(job_of(pytest="tests"), Evidence(cases=cases), Outcome(watched=True, exit_code=1)).status == status
 
 

@@ -43,6 +43,8 @@ LINES = text("""
     image_pull          docker: Error response from daemon: manifest for a/b:2 not found: manifest unknown.
     download            urllib.error.URLError: <urlopen error [Errno -3] Temporary failure in name resolution>
     download            requests.exceptions.ConnectionError: ('Connection aborted.', ConnectionResetError(104))
+    download            google.api_core.exceptions.ServiceUnavailable: 503 GET
+    code                flax.errors.ScopeCollectionNotFound: no params
     auth                wandb.errors.UsageError: api_key not configured (no-tty).
     auth                botocore.exceptions.NoCredentialsError: Unable to locate credentials
     driver              RuntimeError: The NVIDIA driver on your system is too old (found version 11040).
@@ -101,6 +103,7 @@ def test_every_cause_has_advice(cause):
         ('    raise RuntimeError("CUDA out of memory")\nTypeError: not callable\n', "code", "TypeError"),
         ("Retrying (Retry(total=1)) after ReadTimeoutError\n" + traceback("KeyError: 'x'"), "code", "KeyError"),
         (traceback("my.Oops: no"), "code", "Traceback"),
+        ("srun: error: n1: task 1: Exited with exit code 1\n" + slurm(), "unknown", "Exited"),
         (LAUNCHER, "unknown", "exitcode"),
         (
             traceback("HTTPError: 401 Client Error")
@@ -147,7 +150,12 @@ def test_a_job_that_lost_its_gradients_and_then_gave_up_is_named_for_that():
 
 @pytest.mark.parametrize(("last", "status"), [("2/9", "failed"), ("2/2", "passed"), ("2", "passed")])
 def test_an_exit_code_of_0_is_overruled_only_by_a_crash_with_steps_left(last, status):
-    assert verdict_of(f"step 1 loss 3.0\nstep {last} loss 2.0\n" + traceback("KeyError: 'x'")).status == status
+    verdict = verdict_of(f"step 1 loss 3.0\nstep {last} loss 2.0\n" + traceback("KeyError: 'x'"))
+    assert (verdict.status, "KeyError" in verdict.reason) == (status, last != "2/2")
+
+
+def test_a_job_that_gives_up_on_a_nan_and_exits_0_fails():
+    assert verdict_of(f"{HEALTHY}Batch 4: Invalid loss, terminating training\n").diagnosis.cause == "nan_loss"
 
 
 def test_a_job_that_ended_well_is_not_diagnosed():
@@ -162,6 +170,8 @@ def test_a_job_that_ended_well_is_not_diagnosed():
         HEALTHY + traceback("KeyError: 'x'") + "Training finished at noon\n",
         HEALTHY + "Traceback (most recent call last):\n",
         HEALTHY + "Killed\n",
+        HEALTHY + "RuntimeError: CUDA out of memory.\n",
+        HEALTHY + "command terminated with exit code 1\n",
         losses(3, rank=1) + traceback("KeyError: 'x'", rank=1) + losses(*[2] * 9, rank=0),
         HEALTHY + slurm("DUE TO TIME LIMIT "),
         HEALTHY + "training finished\n" + slurm("DUE TO TIME LIMIT "),
@@ -183,6 +193,9 @@ def test_with_no_exit_code_a_log_that_ends_badly_does_not_pass(log):
     [
         HEALTHY,
         traceback("ImportError: no apex") + HEALTHY,
+        HEALTHY + "[W101 10:00:00.1 TCPStore.cpp:125] [c10d] recvValue failed: Connection reset by peer\n",
+        HEALTHY + "wandb: ERROR Error while calling W&B API: 403 Forbidden\nNaN detected: False\nNumFailed: 0\n",
+        HEALTHY + "run.sh: line 9: 1234 Terminated  nvidia-smi -l 1\nrun.sh: line 12: deactivate: command not found\n",
         HEALTHY + "Training completed.\n" + traceback("OSError: can't upload"),
         HEALTHY + "{'train_runtime': 3.1}\n" + traceback("OSError: can't upload") + LAUNCHER,
         "step 1/2 loss 3.0\nstep 2/2 loss 2.0\n" + traceback("OSError: can't upload"),

@@ -93,7 +93,7 @@ def diagnose_cases(broken: Sequence[Case], from_log: Diagnosis | None) -> Diagno
     own = next((pair for pair in found if pair[0].cause.fault is Fault.CODE), None)
     signature, case = own or (signature_of(broken[0].message[:2000]), broken[0])
     cause = Cause.CODE if signature.cause is Cause.UNKNOWN else signature.cause
-    if from_log and from_log.cause is cause:
+    if from_log and from_log.cause in (cause, Cause.SEGFAULT):
         return from_log
     first_line = case.message.strip().partition("\n")[0][:400]
     return named(cause, first_line or case.name, permanent=signature.permanent)

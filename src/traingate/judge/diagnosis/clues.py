@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from traingate.judge.diagnosis.signatures import BY_WORDS, SIGNATURES, Signature, Tier
-from traingate.model.causes import Cause
+from traingate.model.causes import Cause, Fault
 from traingate.model.evidence import Evidence, Hit, Hits, Pattern
 
 _WILDCARDS = {"*": ".{0,160}?", "#": r"\d{1,9}", "^": r"^\s*", "$": r"\s*$"}
@@ -33,11 +33,14 @@ FINISHED = _marker(
 )
 
 _EXCEPTION_ENDINGS = ("Error", "Exception", "StopIteration", "Expired", "Failed", "Failure", "NotFound", "Unsupported")
+_EXCEPTION_NAME = (
+    rf"[\w.]{{1,160}}(?:{'|'.join(_EXCEPTION_ENDINGS)})|Exception|StopIteration"
+    r"|[\w.]{1,160}\.(?:(?:exceptions|errors|exc)\.[A-Z]\w{1,80}|[a-z]{0,8}error|timeout)"
+)
 _EXCEPTION = Pattern(
     "signature:exception",
-    rf"(?<![\w.'\"(`=/])(?:[\w.]{{1,160}}(?:{'|'.join(_EXCEPTION_ENDINGS)})|Exception|StopIteration)"
-    r"(?::\s(?!\s{0,8}-?\d*\.\d)|:?$)",
-    _EXCEPTION_ENDINGS,
+    rf"(?<![\w.'\"(`=/])(?:{_EXCEPTION_NAME})(?::\s(?!\s{{0,8}}-?\d*\.\d)|:?$)",
+    (*_EXCEPTION_ENDINGS, "rror", ".exc", "imeout"),
 )
 _EXCEPTION_SIGNATURE = Signature(Cause.CODE, Tier.ERROR, "", survivable=True)
 _TRACEBACK_SIGNATURE = Signature(Cause.CODE, Tier.TRACEBACK, "")
@@ -46,8 +49,11 @@ _TRACEBACK_SIGNATURE = Signature(Cause.CODE, Tier.TRACEBACK, "")
 _HARMLESS = (
     r"^\s+(?:raise|assert|if|elif|except|return|class|def|File|#)[ (]|^>\s|NCCL INFO|this is not a failure"
     r"|Unable to register cu|pytest\.raises|xla_bridge.{0,40}Unable to initialize backend| (?:PASSED|SKIPPED|XFAIL)\b"
-    r"|OOMKilled\W{1,4}false|^\++ |^#SBATCH"
+    r"|OOMKilled\W{1,4}false|^\++ |^#SBATCH|exit code 0\b"
 )
+# A logger that failed to upload, prose, and a metric with an unlucky name.
+_CHATTER = r"^wandb: |\b(?:an?|the) \w+Error|(?<!Key)(?:Error|Failed): +\d+$"
+_DYING = r"Error|Exception|StopIteration|(?i:\berror\b|fatal|panicked|out of memory|terminating|stopping|abort|exiting)"
 _MISTAKES = r"\b(?:Key|Name|Type|Attribute|Index|Syntax|UnboundLocal)Error"
 _WARNING = (
     r"Warning[:\]]|WARNING|\bWARN\b(?<!NCCL WARN)|\bwarning:|(?:^|[\[ :])W(?:\d{3,4}| \S+:\d+\])|\bINFO\b|\bDEBUG\b"
@@ -68,7 +74,14 @@ class Clue:
 
     @property
     def is_fatal(self) -> bool:
-        return self.tier not in (Tier.HINT, Tier.NOISE)
+        """Whether the line alone shows that a process died, where nothing else says that the job failed."""
+        text = self.hit.text
+        if self.tier in (Tier.SCHEDULER, Tier.STOPPED, Tier.EXIT, Tier.TRACEBACK):
+            return True
+        if self.tier in (Tier.HINT, Tier.NOISE) or re.search(_WARNING, text) or re.search(_CHATTER, text):
+            return False
+        deadly = self.tier is Tier.AFTERMATH or self.signature.grave or self.signature.cause is Cause.SEGFAULT
+        return deadly or bool(re.search(_DYING, text))
 
 
 def _pattern(index: int, signature: Signature) -> Pattern:
@@ -115,7 +128,9 @@ def clues_of(evidence: Evidence) -> list[Clue]:
 def signature_of(text: str) -> Signature:
     """The most telling signature in a text that is not part of the log."""
     found = (signature for pattern, signature in _table() if re.search(pattern.regex, text, re.MULTILINE))
-    return _refined(next(found, _EXCEPTION_SIGNATURE), text)
+    signature = _refined(next(found, _EXCEPTION_SIGNATURE), text)
+    quotes_it = text.startswith(("assert ", "AssertionError: assert ")) and signature.cause.fault is not Fault.CODE
+    return _EXCEPTION_SIGNATURE if quotes_it else signature
 
 
 def is_aside(text: str) -> bool:

@@ -26,7 +26,7 @@ def root_of(clues: Sequence[Clue], evidence: Evidence) -> Clue | None:
 
 
 def _precedence(clue: Clue) -> tuple[int, int]:
-    return clue.tier, clue.hit.line
+    return Tier.STOPPED if clue.tier is Tier.EXIT else clue.tier, clue.hit.line
 
 
 def _came_first(clue: Clue, word: Clue, evidence: Evidence) -> bool:

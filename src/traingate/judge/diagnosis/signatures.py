@@ -20,7 +20,7 @@ class Tier(IntEnum):
     AFTERMATH = auto()  # what a rank dies of when something went wrong elsewhere
     ECHO = auto()  # a peer has gone
     STOPPED = auto()  # somebody sent a signal
-    EXIT = auto()  # a launcher reports that its child failed
+    EXIT = auto()  # a launcher reports that its child failed; before STOPPED, it is why the signal was sent
     TRACEBACK = auto()  # the start of a traceback whose exception is cut off or has an unusual name
     NOISE = auto()  # an exception that is quoted in a warning
 
@@ -49,7 +49,8 @@ SIGNATURES = (
         """DUE TO TIME LIMIT | DUE TO TIMELIMIT | job killed: walltime | TERM_RUNLIMIT | Reason:*DeadlineExceeded
         longer than*specified deadline | exceeded the maximum execution time | ran longer than the maximum time
         execution took longer than | action*has timed out after | Build timed out | MaxRuntimeExceeded
-        Timed out and not checkpointable | Job not requeued because: timed-out | State: TIMEOUT | exceeded*h_rt""",
+        Timed out and not checkpointable | Job not requeued because: timed-out | State: TIMEOUT | exceeded*h_rt
+        Failed: Timeout >#""",
     ),
     _scheduler(
         Cause.PREEMPTED,
@@ -123,7 +124,8 @@ SIGNATURES = (
         Cause.DISK_FULL,
         Tier.SPECIFIC,
         """o space left on device | isk quota exceeded | PytorchStreamWriter failed writing | unexpected pos # vs
-        Not enough disk space | database or disk is full | not enough space on the disk | StorageFull | ENOSPC""",
+        Not enough disk space | database or disk is full | not enough space on the disk | StorageFull | ENOSPC
+        basic_ios::clear: iostream error""",
         grave=True,
     ),
     Signature(
@@ -185,7 +187,8 @@ SIGNATURES = (
         Unable to locate credentials | (AccessDenied) | (ExpiredToken) | InvalidAccessKeyId | SignatureDoesNotMatch
         (403) when calling | DefaultCredentialsError | RefreshError | does not have storage. | PERMISSION_DENIED
         Permission denied (publickey | could not read Username | exceptions.Forbidden | is a gated dataset
-        is restricted*ou must | user is not logged in | token has expired | Anonymous caller does not""",
+        is restricted*ou must | user is not logged in | token has expired | Anonymous caller does not
+        wandb*ermission denied""",
         survivable=True,
     ),
     Signature(
@@ -201,7 +204,8 @@ SIGNATURES = (
         _dynamo.exc.Unsupported | InternalTorchDynamoError | error: command*gcc*failed | error: command*nvcc*failed
         error: command*g++*failed | .cu(#): error | .cpp:#:#: error: | .cu:#:#: error: | .h:#:#: error:
         unsupported GNU version | Graph compile failed | ld: cannot find | RecompileLimitExceeded
-        neuronx-cc terminated abnormally | Internal tensorizer error | ompilation failed | Command '['neuronx-cc""",
+        neuronx-cc terminated abnormally | Internal tensorizer error | ompilation failed | Command '['neuronx-cc
+        Command '['ninja'""",
     ),
     Signature(
         Cause.DOWNLOAD,
@@ -228,7 +232,8 @@ SIGNATURES = (
         Error:*hf://datasets/ | Consistency check failed | NonMatchingChecksumError | Error:*rror downloading
         ailed to download | URL fetch failure | Could not resolve host | unable to resolve host address | curl: (#)
         EndpointConnectionError | (SlowDown) | CondaHTTPError | Failed to fetch | RPC failed; curl | early EOF
-        CAS service error | invalid hash value | File not found or corrupted | 503 Service Unavailable""",
+        CAS service error | invalid hash value | File not found or corrupted | 503 Service Unavailable
+        .ServiceUnavailable: | ssl.SSLError | ssl.SSLEOFError | Error: Connection broken""",
         survivable=True,
     ),
     Signature(
@@ -253,15 +258,15 @@ SIGNATURES = (
     Signature(
         Cause.CODE,
         Tier.SPECIFIC,
-        """device-side assert triggered | thread: [*Assertion ` | Duplicate GPU detected | ncclInvalidUsage
-        ncclInvalidArgument | invalid device ordinal | illegal memory access | CUDA_ERROR_ILLEGAL_ADDRESS
+        """device-side assert triggered | thread: [*Assertion ` | Duplicate GPU detected
+        invalid device ordinal | illegal memory access | CUDA_ERROR_ILLEGAL_ADDRESS
         misaligned address | ddress already in use | EADDRINUSE | Detected mismatch between collectives""",
     ),
     Signature(
         Cause.CODE,
         Tier.ERROR,
         """: can't open file | : error: unrecognized arguments | : error: argument | : error: the following arguments
-        panicked at | syntax error near | : unbound variable""",
+        panicked at | syntax error near | : unbound variable | ncclInvalidUsage | ncclInvalidArgument""",
     ),
     Signature(
         Cause.SEGFAULT,
@@ -270,7 +275,7 @@ SIGNATURES = (
         on signal 11 | segfault at | Segfault encountered | double free or corruption | free(): invalid
         corrupted size vs. prev_size | malloc(): | munmap_chunk(): | Illegal instruction | SIGILL | SIGBUS
         Fatal Python error: Bus error | Bus error*(core dumped) | stack smashing detected | Memory access fault by GPU
-        exception: access violation | exit code 139""",
+        exception: access violation | exit code 139 | ^Bus error$""",
         even_as_warning=True,
     ),
     Signature(
@@ -278,12 +283,13 @@ SIGNATURES = (
         Tier.HINT,
         """NET/IB : Got completion | NET/IB: Got completion | NET/IB : Got async | NCCL WARN NET/OFI
         IBV_WC_RETRY_EXC_ERR
-        NCCL WARN*Call to ibv_ | NCCL WARN*Connect to | NCCL WARN*no socket interface | UCX  ERROR | port error""",
+        NCCL WARN*Call to ibv_ | NCCL WARN*Connect to | NCCL WARN*no socket interface | UCX  ERROR | port error
+        No route to host | caused connection abort""",
     ),
     Signature(
         Cause.COLLECTIVE_TIMEOUT,
         Tier.AFTERMATH,
-        """ollective operation timeout | milliseconds before timing out | watchdog got stuck | NCCL timeout
+        """ollective operation timeout | milliseconds before timing out | watchdog got stuck | rror*NCCL timeout
         Timed out waiting #ms for | failed to pass monitoredBarrier | Barrier timed out | NCCL operations have failed or
         timeout*detected by watchdog | Observed flight recorder dump signal | One or more tensors were submitted
         Termination timeout for*exceeded | rendezvous*may be stuck | Timed out initializing process group in store
@@ -293,20 +299,21 @@ SIGNATURES = (
     Signature(
         Cause.HOST_OOM,
         Tier.AFTERMATH,
-        """^Killed$ | ] Killed$ | # Killed | : Killed$ | Signal 9 (SIGKILL) | exitcode: -9 | exitcode  : -9
+        """^Killed$ | ] Killed$ | : # Killed | :  # Killed | :   # Killed | : Killed$
+        Signal 9 (SIGKILL) | exitcode: -9 | exitcode  : -9
         return code = -9 | died with <Signals.SIGKILL | terminated with signal SIGKILL | on signal 9 (Killed)
-        exit code -9 | exit code 137""",
+        exit code -9 | exit code 137 | DataLoader worker*exited unexpectedly""",
     ),
     Signature(
         Cause.NETWORK,
         Tier.ECHO,
         """ncclRemoteError | ncclSystemError | remote process exited | unhandled system error | DistNetworkError
         onnection closed by peer | onnection closed by remote peer | onnection reset by peer | Error:*onnection refused
-        Error:*onnection timed out | No route to host | Error:*etwork is unreachable | caused connection abort
+        Error:*onnection timed out | Error:*etwork is unreachable
         Socket Timeout | client socket has timed out | client socket has failed to connect to any | DistStoreError
         RendezvousConnectionError | RendezvousTimeoutError | RendezvousClosedError | connectFullMesh failed
         NCCL communicator was aborted | Error:*Broken pipe | failed to connect to all addresses | Socket closed
-        Error:*failure in name resolution | Error:*Name or service not known | DEADLINE_EXCEEDED | failed to recv, got 0
+        rror:*failure in name resolution | rror:*Name or service not known | DEADLINE_EXCEEDED | failed to recv, got 0
         distributed service detected fatal errors | DistBackendError: | NCCL error | NCCL Error | ncclInternalError
         Error: UNAVAILABLE | UnavailableError | HorovodInternalError | Connection was likely closed
         heartbeat timeout | async NCCL error | NCCL operation*failed | Transport endpoint is not connected""",
@@ -316,7 +323,9 @@ SIGNATURES = (
         Tier.STOPPED,
         """CANCELLED AT | KeyboardInterrupt | SignalException | eceived SIGTERM | eceived termination signal
         death signal | ^Terminated$
-        killed by signal: Terminated | # Terminated | The operation was canceled | TERM_OWNER""",
+        killed by signal: Terminated | # Terminated*python | # Terminated*torchrun
+        The operation was canceled | TERM_OWNER
+        srun: forcing job termination | srun: Job step aborted""",
     ),
     Signature(
         Cause.UNKNOWN,
@@ -325,8 +334,9 @@ SIGNATURES = (
         CalledProcessError | ProcessRaisedException | ProcessExitedException | Exited with exit code | ActorDiedError
         RayActorError | terminate called | (core dumped) | Fatal Python error | Check failed: | ^Aborted$
         exited with non-zero status | noticed that process rank | MPI_ABORT was invoked | BrokenProcessPool | ^EOFError
-        DataLoader worker*exited unexpectedly | Process completed with exit code | ERROR: Job failed
-        run_stop*aborted""",
+        Process completed with exit code | ERROR: Job failed
+        run_stop*aborted | Check failure stack trace | [CUDA ERROR] | Error executing job with overrides
+        command terminated with exit code | make: *] Error # | Error: Caught*in DataLoader worker""",
     ),
 )
 
