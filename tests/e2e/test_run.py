@@ -105,6 +105,23 @@ def test_a_vanished_accelerator_is_no_skip_in_ci(project, flags, env, status, co
     assert (ran.code, ran.statuses) == (code, {"any": "passed", "gpu": status})
 
 
+def test_a_command_can_borrow_a_target_of_the_suite_and_starts_where_it_was_typed(project):
+    project.suite({"targets": {"big": {"backend": "local", "data_dir": "store"}}, "tests": {"t": {"run": "exit 1"}}})
+    inner = project.write("inner/train.sh", f'echo "$TRAINGATE_CACHE"; {TRAINS}').parent
+    ran = project.run("--target", "big", "--", "bash", "train.sh", cwd=inner)
+    assert (ran.code, ran.log().splitlines()[0]) == (0, str(project.root / "store"))
+
+
+def test_a_closed_pipe_does_not_end_the_run(project):
+    process = project.start(
+        "run", "--out", "out", "--", "bash", "-c", f"seq 100000; {TRAINS}", stdout=subprocess.DEVNULL
+    )
+    process.stderr.close()
+    assert process.wait() == 0
+    process.stderr = None
+    assert json.loads((project.root / "out/result.json").read_text())["status"] == "passed"
+
+
 def test_detach_is_refused_on_this_machine(project):
     project.suite({"tests": {"t": {"run": "touch ran"}}})
     ran = project.cli("run", "--detach")

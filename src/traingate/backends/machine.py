@@ -1,8 +1,10 @@
 """What the backends that run on this machine share: the jobs' folders, and ports."""
 
+import os
 import random
 import shutil
 import socket
+import tempfile
 from collections.abc import Container
 from pathlib import Path
 
@@ -53,4 +55,6 @@ def free_port(taken: Container[int]) -> int:
 
 
 def _scratch(workspace: Workspace) -> Path:
-    return workspace.state / "scratch" / workspace.run_id
+    if os.access(workspace.state, os.W_OK):
+        return workspace.state / "scratch" / workspace.run_id
+    return Path(tempfile.gettempdir(), f"traingate-{workspace.run_id}")  # a read-only checkout, run with --out

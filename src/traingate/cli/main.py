@@ -53,5 +53,7 @@ def main() -> None:
 
 
 def _fail(message: str, exit_code: int) -> None:
-    click.echo(f"traingate: {message}", err=True)
+    from traingate.reports.text import plain
+
+    click.echo(plain(f"traingate: {message}"), err=True)
     sys.exit(exit_code)

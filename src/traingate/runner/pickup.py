@@ -30,21 +30,13 @@ Watching = Callable[[Sequence[str]], AbstractContextManager[Observer]]
 def pick_up(folder: RunFolder, watching: Watching, *, cancel: bool = False) -> Finished:
     """Finish the run. While another process watches it, that one does the work, and this one waits for it."""
     journal = Journal(folder)
-    if cancel and _has_work(folder, journal):
-        folder.request_cancel()
-    with folder.watched():
-        if _has_work(folder, journal):
-            schedule = journal.schedule()
-            if schedule.against:
-                folder.request_cancel()  # the other commit's checkout went with the process that made it
-            labels = [slot.label for slot in slots_of(schedule.jobs, schedule.repeat)]
-            with (
-                noting_signals() as signals,
-                watching([*labels, *(test.label for test in schedule.settled)]) as observer,
-            ):
-                run = _context(folder, journal, schedule, observer)
-                return conduct(run, Provisioner(run.root), signals)
-        result = folder.read_result()
+    if folder.is_watched() or _has_work(folder, journal):
+        if cancel:
+            folder.request_cancel()
+        with folder.watched():
+            if _has_work(folder, journal):
+                return _take_over(folder, journal, watching)
+    result = folder.read_result()
     if result.status is Status.CANCELLED:
         result = replace(result, exit_code=EXIT_CODES[Status.CANCELLED])  # the signal was another process's
     return Finished(result, folder)
@@ -63,9 +55,19 @@ def cancel_orphans(suite: Suite, target: str, settings: Sequence[str] = ()) -> l
     return run_to_end(sweep())
 
 
+def _take_over(folder: RunFolder, journal: Journal, watching: Watching) -> Finished:
+    schedule = journal.schedule()
+    if schedule.against:
+        folder.request_cancel()  # the other commit's checkout went with the process that made it
+    labels = [slot.label for slot in slots_of(schedule.jobs, schedule.repeat)] + [t.label for t in schedule.settled]
+    with noting_signals() as signals, watching(labels) as observer:
+        run = _context(folder, journal, schedule, observer)
+        return conduct(run, Provisioner(run.root), signals)
+
+
 def _has_work(folder: RunFolder, journal: Journal) -> bool:
-    if not journal.has_schedule():
-        return folder.is_watched()
+    if not journal.has_schedule():  # made by `check` or `report`
+        return False
     if not folder.has_result() or folder.read_result().status is Status.RUNNING:
         return True
     return bool(journal.unfinished())

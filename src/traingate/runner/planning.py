@@ -110,17 +110,16 @@ def _completed(job: Job, arch: Arch | None) -> Job:
 
 def _suite(options: RunOptions) -> Suite:
     if options.command:
-        if options.names or options.marks or options.event or options.target not in (None, "local"):
-            raise UsageError(
-                "A command after `--` runs on this machine with no suite, so it takes no selection or target."
-            )
-        return command_suite(options.command, options.overrides)
+        if options.names or options.marks or options.event:
+            raise UsageError("A command after `--` is the only test, so it takes no selection. Leave out one of them.")
+        elsewhere = options.target not in (None, "local")
+        return command_suite(options.command, options.overrides, find_suite(options.file) if elsewhere else None)
     return load_suite(find_suite(options.file), options.overrides)
 
 
 def _request(suite: Suite, options: RunOptions, architectures: Architectures) -> tuple[Selection, Placement]:
     if options.command:
-        return Selection(), Placement(arch_of=architectures.of)
+        return Selection(), Placement(target=options.target, arch_of=architectures.of)
     event = options.event(suite.root) if options.event else None
     target, settings = remembered(suite.root)
     return (

@@ -79,10 +79,12 @@ def conduct(
         return bool(signals) or run.folder.cancel_requested()
 
     async def run_tests() -> list[TestResult]:
+        tests: list[TestResult] = []
         try:
-            return await scheduler.run(is_cancelled)
+            return (tests := await scheduler.run(is_cancelled))
         finally:
-            await _close(run, _CLOSE_WHEN_CANCELLED_S if signals else _CLOSE_S)
+            finished = not run.left_behind and not _any_running(tests)
+            await _close(run, finished, _CLOSE_WHEN_CANCELLED_S if signals else _CLOSE_S)
 
     scheduler = Scheduler(run, provisioner, ref_tree)
     for test in run.schedule.settled:
@@ -143,9 +145,11 @@ def _schedule(plan: RunPlan) -> Schedule:
     )
 
 
-async def _close(run: RunContext, seconds: float) -> None:
-    finished = not run.submit_only and not run.left_behind
+def _any_running(tests: Sequence[TestResult]) -> bool:
+    return any(test.status is Status.RUNNING for test in tests)
 
+
+async def _close(run: RunContext, finished: bool, seconds: float) -> None:
     async def close(closing: Callable[..., Coroutine[Any, Any, None]]) -> None:
         try:
             await asyncio.wait_for(closing(finished=finished), seconds)
@@ -177,7 +181,7 @@ def _result(run: RunContext, tests: Sequence[TestResult], status: Status) -> Res
 
 def _publish(run: RunContext, result: Result) -> Result:
     _write(run, result)
-    if run.submit_only:
+    if _any_running(result.tests):
         return result
     for destination in sorted({job.target.artifacts for job in run.schedule.jobs if job.target.artifacts}):
         try:

@@ -14,7 +14,7 @@ from traingate.model.job import Job
 from traingate.model.judged import Judged
 from traingate.model.result import TestResult
 from traingate.model.verdict import Status
-from traingate.runner.against import compare_with_ref, without_baseline
+from traingate.runner.against import compare_with_ref, for_either_side
 from traingate.runner.context import RunContext
 from traingate.runner.flight import Twin
 from traingate.runner.leases import DevicePool
@@ -65,16 +65,17 @@ class Scheduler:
         self.failed_first: str | None = None  # the test that --fail-fast stopped the others for
 
     async def run(self, is_cancelled: Callable[[], bool]) -> list[TestResult]:
-        left = {}
-        if is_cancelled():
-            left = dict(await asyncio.gather(*map(self._cancel_left_job, self._run.journal.unfinished())))
-        else:
+        cancelled_already = is_cancelled()
+        if not cancelled_already:
             async with asyncio.TaskGroup() as group:
                 self._tasks = [group.create_task(self._settle(slot)) for slot in self._slots.values()]
                 poll = asyncio.create_task(self._poll(is_cancelled))
             poll.cancel()
+        left = {}
+        if cancelled_already or (self._run.submit_only and is_cancelled()):
+            left = dict(await asyncio.gather(*map(self._cancel_left_job, self._run.journal.unfinished())))
         for slot in self._slots.values():
-            if not slot.result:
+            if not slot.result or slot.label in left:
                 known = left.get(slot.label) or self._run.journal.result(slot.label)
                 self._record(slot, known or self._halted_result(slot))
         return [slot.result for slot in self._slots.values() if slot.result]
@@ -135,7 +136,7 @@ class Scheduler:
             return (await self._try(slot)).result
 
     async def _try(self, slot: Slot) -> Judged:
-        job, number = without_baseline(slot.job) if self._ref_tree else slot.job, slot.repeat or 1
+        job, number = for_either_side(slot.job) if self._ref_tree else slot.job, slot.repeat or 1
         scratch, twin = self._scratch.key(job, number), self._twin(slot)
 
         async def once(label: str, tree: Path, scratch: str, seed: int) -> Judged:

@@ -91,7 +91,8 @@ class Watch:
         return None if self._wish else self.clock.passed_limit(self._progress.detail, self._progress.step)
 
     def begin_stop(self, why: Outcome) -> Outcome:
-        self.marks.stopping = self.marks.stopping or replace(why, stop_line=self._lines)
+        line = self._lines if why.stop_line is None else why.stop_line  # another process may have begun it
+        self.marks.stopping = self.marks.stopping or replace(why, stop_line=line)
         self._show(state="stopping", detail=self.marks.stopping.detail)
         return self.marks.stopping
 

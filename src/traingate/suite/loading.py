@@ -97,14 +97,24 @@ def _no_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def command_suite(argv: Sequence[str], overrides: Sequence[str] = ()) -> Suite:
-    """A suite of one test in the current folder. Nothing in the arguments is filled in."""
+def command_suite(argv: Sequence[str], overrides: Sequence[str] = (), targets_of: Path | None = None) -> Suite:
+    """A suite of one test in the current folder. Nothing in the arguments is filled in.
+
+    With `targets_of`, it has that suite file's name, targets, environments and folder.
+    """
     at = Node(None, "the command", 0)
     arguments = [at.holding(argument, argument) for argument in argv]
     for argument in arguments:
         argument.dynamic = False
-    document = at.holding({"tests": at.holding({"command": at.holding({"run": at.holding(arguments)})})})
-    return _suite(document, overrides, Path.cwd(), None)
+    test, borrowed, root = {"run": at.holding(arguments)}, {}, Path.cwd()
+    if targets_of:
+        entries = read_document(targets_of, str(targets_of)).as_map("the suite")
+        borrowed = {key: node for key, node in entries.items() if key not in ("tests", "on")}
+        root = targets_of.parent
+        if Path.cwd().is_relative_to(root):
+            test["cwd"] = at.holding(cwd := str(Path.cwd().relative_to(root)), cwd)
+    document = at.holding(borrowed | {"tests": at.holding({"command": at.holding(test)})})
+    return _suite(document, overrides, root, None)
 
 
 def judging_job(name: str, overrides: Sequence[str] = ()) -> Job:
