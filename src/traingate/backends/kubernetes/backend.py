@@ -57,9 +57,9 @@ class KubernetesBackend(Backend[KubernetesTarget]):
             manifest = self._manifests.workload(launch, shipment.parts)
             self._unsent.discard(launch.id)
             follower.just_submitted()
-            workload = await self._session.create(
-                owned_by(shipment.owner, [manifest])[0] if shipment.owner else manifest
-            )
+            if shipment.owner:
+                (manifest,) = owned_by(shipment.owner, [manifest])
+            workload = await self._session.create(manifest, strict=bool(self.target.pod))
         belongings = self._manifests.belongings(launch, self.workspace.secrets, shipment.inline)
         await self._kubectl.create(owned_by(workload, belongings))
 

@@ -92,13 +92,16 @@ class Kubectl:
     async def items(self, kinds: str, *args: str) -> list[dict[str, Any]]:
         return _objects(await self.run("get", kinds, *args, "--output=json"))
 
-    async def create(self, objects: Sequence[dict[str, Any]], *, echo: bool = False) -> list[dict[str, Any]]:
+    async def create(
+        self, objects: Sequence[dict[str, Any]], *, echo: bool = False, strict: bool = False
+    ) -> list[dict[str, Any]]:
         """Create those that don't exist yet, so that a call whose reply was lost can simply be made again.
 
-        With `echo`, return those that were made, as the server has them, and have it refuse unknown fields.
+        With `echo`, return those that were made, as the server has them. With `strict`, which costs kubectl a download
+        of the API's schema, have the server refuse unknown fields.
         """
         body = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}).encode()
-        flags = ("--output=json", "--validate=strict") if echo else ("--output=name", "--validate=false")
+        flags = (f"--output={'json' if echo else 'name'}", f"--validate={str(strict).lower()}")
         pauses = [4, 2, 1]
         while True:
             done = await self._call(("create", "--filename=-", *flags), body, 60 + len(body) / 100_000)

@@ -178,10 +178,11 @@ parcel_of() {
 
 # The kubelet drops what a container's log holds beyond 10 MiB. So leave all, or else the most that fits.
 leave_parcel() {
-  local size
+  local size small
   if ! parcel_of 0 output.tar whole; then
     too_large=1 size=$(stat -c %s log)
-    (cd output && find . -type f -size -256k | tar -cf - -T -) >small.tar 2>/dev/null
+    mapfile -t -n 1000 small < <(cd output && find . -type f -size -256k)  # not every tar has -T
+    tar -cf - -C output "${small[@]}" >small.tar 2>/dev/null
     : >none.tar
     parcel_of 0 small.tar part || parcel_of 0 none.tar part ||
       parcel_of $((size > tg_parcel ? size - tg_parcel / 2 : 0)) none.tar part
@@ -198,7 +199,7 @@ await_test() {
 }
 
 keep() {
-  local python code why started ended ends_the_rest=
+  local python code why started ended settled ends_the_rest=
   trap 'terminated=1' TERM
   for python in python3 python ''; do
     [[ $nodes -gt 1 && $python ]] && "$python" -I -S -c 'from socket import create_server' 2>/dev/null && break
@@ -210,8 +211,8 @@ keep() {
   ended=$SECONDS
   [[ ! -e record ]] || read -r code why started _ <record
   [[ $nodes -eq 1 || $code == 0 || $why == stop || $why == peer || $why == own && ! $tg_together ]] || ends_the_rest=1
-  started=${started:-0}
-  [[ ! $ends_the_rest || ! $python ]] || tell_peers $((SECONDS + ${started%.*} + 30 - $(date +%s))) 2>/dev/null &
+  started=${started:-0} settled=$((SECONDS + ${started%.*} + 32 - $(date +%s)))
+  [[ ! $ends_the_rest || ! $python ]] || tell_peers $settled 2>/dev/null &
 
   mkdir -p output
   tar -cf output.tar -C output . || : >damaged
@@ -220,7 +221,9 @@ keep() {
   [[ ! -e watched ]] || linger $((tg_hold < 20 ? tg_hold : 20)) '[[ ! $terminated || ! -e fetched ]]'
   [[ ! $terminated || -e started && ! -e fetched ]] || exit 0
   leave_parcel
-  [[ ! $ends_the_rest || ! $python ]] || linger $((ended + 30 - SECONDS)) '[[ ! -e told && ! $terminated ]]'
+  # The others may still be waiting for this pod's name, whose absence DNS caches for 30 s.
+  [[ $nodes -eq 1 ]] || linger $((settled - SECONDS)) '[[ ! $terminated ]]'
+  [[ ! $ends_the_rest || ! $python ]] || linger 10 '[[ ! -e told && ! $terminated ]]'
   # A pod that is being deleted takes its log along, so it waits as well, until the kubelet's grace is over.
   linger $((ended + tg_hold - SECONDS)) '[[ ($too_large || $terminated) && ! -e fetched ]]'
   linger 3600 '[[ -e sending ]]'

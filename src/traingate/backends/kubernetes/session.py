@@ -44,12 +44,12 @@ class Session:
         self._has_written = False
         self._closed = False
 
-    async def create(self, manifest: Json) -> Json:
+    async def create(self, manifest: Json, *, strict: bool = False) -> Json:
         """Create a Job or a JobSet unless it exists, and return it as the cluster has it."""
         signed = await self.signature.signed(manifest)
         self._has_written = True
         self.signature.keep_alive(at_once=False)
-        made = await self.kubectl.create([signed], echo=True)
+        made = await self.kubectl.create([signed], echo=True, strict=strict)
         name = manifest["metadata"]["name"]
         for found in made or await self.kubectl.items(
             layout.KINDS[manifest["kind"]], f"--field-selector=metadata.name={name}"
