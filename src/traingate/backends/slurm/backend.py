@@ -8,6 +8,7 @@ import tarfile
 import tempfile
 import time
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from traingate.backends.base import Backend
@@ -24,7 +25,7 @@ from traingate.backends.tree import pack_tree, unpack_output
 from traingate.model.causes import Cause
 from traingate.model.errors import InfrastructureError, UsageError
 from traingate.model.hardware import Probe
-from traingate.model.launch import Connection, Ended, Event, Launch, Workspace
+from traingate.model.launch import Connection, Ended, Event, Launch, Requeued, Workspace
 from traingate.model.target import SlurmTarget
 
 # sshd allows ten sessions on a connection. The connection's own, a poll, a submission, a stop and a removal take five.
@@ -85,12 +86,12 @@ class SlurmBackend(Backend[SlurmTarget]):
                 raise InfrastructureError(message, Cause.NETWORK, permanent=False)
             else:
                 raise InfrastructureError(f"Slurm on {self._login.name} refused the job: {said}.")
+        if self.workspace.detached:
+            await self._refuse_if_hopeless(launch)
 
     async def follow(self, launch: Launch) -> AsyncIterator[Event]:
         self._used = True
-        partition = request.value_of(self._options, "--partition", "-p") or ""
-        story = self._stories[launch.id] = Story(launch.job, one_partition="," not in partition)
-        self._poller.stir()
+        story = self._stories[launch.id] = self._new_story(launch)
         in_touch = True
         while True:
             answer, asked = self._poller.look(launch.id, self._name(launch), story), time.monotonic()
@@ -105,11 +106,17 @@ class SlurmBackend(Backend[SlurmTarget]):
                 in_touch = True
                 yield Connection(up=True)
             for event in story.advance(answer.result()):
-                if story.abandoned and isinstance(event, Ended):
-                    await self.stop(launch)
-                yield event
-                if isinstance(event, Ended):
+                if isinstance(event, Requeued):
+                    with tempfile.TemporaryDirectory(prefix="traingate-output-") as folder:
+                        await self._fetch(launch, Path(folder), turn=str(story.turn_number))
+                        yield replace(event, output=Path(folder))
+                elif isinstance(event, Ended):
+                    if story.hopeless:
+                        await self.stop(launch)
+                    yield event
                     return
+                else:
+                    yield event
 
     async def stop(self, launch: Launch, *, stacks: bool = False) -> None:
         self._used = True
@@ -121,10 +128,7 @@ class SlurmBackend(Backend[SlurmTarget]):
         self._stories.pop(launch.id, None)
         if launch.id in self._unsent:
             return
-        async with self._transfers:
-            with tempfile.NamedTemporaryFile(prefix="traingate-output-") as archive:
-                await self._login.transfer("fetch", {"launch": launch.id}, receive=archive)
-                await asyncio.to_thread(unpack_output, Path(archive.name), launch.output)
+        await self._fetch(launch, launch.output)
         await self._removals.ask(launch)
 
     async def close(self, *, finished: bool) -> None:
@@ -153,6 +157,28 @@ class SlurmBackend(Backend[SlurmTarget]):
 
     def _name(self, launch: Launch) -> str:
         return layout.job_name(launch, self.workspace)
+
+    def _new_story(self, launch: Launch) -> Story:
+        self._poller.stir()
+        return Story(launch.job, one_partition="," not in (request.value_of(self._options, "--partition", "-p") or ""))
+
+    async def _refuse_if_hopeless(self, launch: Launch) -> None:
+        """Nobody will follow a detached job, and so see that it can never start."""
+        story, give_up = self._new_story(launch), time.monotonic() + SLOW_POLL
+        while time.monotonic() < give_up:
+            sight = await self._poller.look(launch.id, self._name(launch), story)
+            for event in story.advance(sight):
+                if story.hopeless and isinstance(event, Ended):
+                    await self.stop(launch)
+                    raise InfrastructureError(event.detail, event.cause)
+            if sight.row:
+                return
+
+    async def _fetch(self, launch: Launch, into: Path, turn: str = "") -> None:
+        async with self._transfers:
+            with tempfile.NamedTemporaryFile(prefix="traingate-output-") as archive:
+                await self._login.transfer("fetch", {"launch": launch.id, "turn": turn}, receive=archive)
+                await asyncio.to_thread(unpack_output, Path(archive.name), into)
 
     def _files(self, launch: Launch) -> dict[str, str]:
         secrets = {name: self._secrets[name] for name in launch.job.secrets if name in self._secrets}

@@ -70,7 +70,8 @@ def _apptainer(job: Job, image: str, target: SlurmTarget) -> Container:
     devices = [APPTAINER_DEVICES[job.arch]] if wants_gpus(job) and job.arch in APPTAINER_DEVICES else []
     binds = [f"--bind={mount}" for mount in _mounts(target, flag_separator=None)]
     # `--no-privs` changes nothing for an ordinary user, and lets root run where it lacks a capability.
-    flags = ["--no-privs", "--writable-tmpfs", "--pwd=/", *devices, *binds]
+    # Where a user has no FUSE, an image file can't be mounted and must be unpacked.
+    flags = ["--no-privs", "--writable-tmpfs", "--pwd=/", "$([[ -w /dev/fuse ]] || echo --unsquash)", *devices, *binds]
     return Container(pull=pull, enter=["apptainer", "--silent", "exec", *flags, source])
 
 

@@ -41,10 +41,11 @@ class Cadence:
         self._ending = ending
         least = self.FOR_THE_LAST if ending == jobs else self.FOR_SOME if ending else self.FIRST
         # Half the time since the last news: that backs off by a factor of two.
-        if now - self._asked < min(max(least, (now - self._stirred) / 2), self.LONGEST):
-            return False
+        return now - self._asked >= min(max(least, (now - self._stirred) / 2), self.LONGEST)
+
+    def asked(self, now: float) -> None:
+        """Called when the answer is in, so that a slow controller is not asked back to back."""
         self._asked = now
-        return True
 
 
 class Poller:
@@ -109,6 +110,8 @@ class Poller:
             offsets=[str(offset) for offset in offsets.values()],
             budget=str(BUDGET),
         )
+        if ask:
+            self._cadence.asked(time.monotonic())
         sights = read_poll(answer, {key: look.name for key, look in looks.items()})
         if any(b" ended " in sight.files.get("slurm.log", b"") for sight in sights.values()):
             self._pause = FIRST_PAUSE

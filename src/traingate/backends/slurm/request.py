@@ -32,7 +32,7 @@ OWN_SBATCH_OPTIONS = OWN_OPTIONS | {
 GPU_OPTIONS = ("--gpus", "-G", "--gpus-per-node", "--gpus-per-task", "--gpus-per-socket")
 MEMORY_OPTIONS = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
 
-Option = tuple[str, ...]  # a flag, and its value where that is a word of its own
+Option = tuple[str, ...]  # `--flag=value`, or a short flag and its value
 
 
 def options_of(key: str, entries: Iterable[str], own: dict[str, str]) -> list[Option]:
@@ -49,7 +49,8 @@ def options_of(key: str, entries: Iterable[str], own: dict[str, str]) -> list[Op
             raise UsageError(f"`{key}` has {entry!r}, which is no option; write it as `--name=value`.")
         if (flag := _flag(options[-1])) in own:
             raise UsageError(f"`{key}` can't have {flag}: {own[flag]}.")
-    return options
+    # An optional value, such as that of `--nice`, counts only after `=`.
+    return [("=".join(option),) if option[0].startswith("--") else option for option in options]
 
 
 def value_of(options: Iterable[Option], *flags: str) -> str | None:

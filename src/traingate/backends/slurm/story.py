@@ -40,17 +40,17 @@ class Sight:
 class Story:
     def __init__(self, job: Job, *, one_partition: bool = True) -> None:
         self.stopped = False
-        self.abandoned = False  # it ended here while still in Slurm's queue
+        self.hopeless = False  # it can never start, and is still in Slurm's queue
         self._job = job
         self._one_partition = one_partition  # or a reason may hold for just one of them
         self._journal = Journal()
         self._offsets = {JOURNAL: 0}
-        self._number = -1
+        self.turn_number = -1
         self._next_turn()
 
     def _next_turn(self) -> None:
-        self._number += 1
-        self._logs = [f"turn-{self._number}/log-{node}" for node in range(self._job.nodes)]
+        self.turn_number += 1
+        self._logs = [f"turn-{self.turn_number}/log-{node}" for node in range(self._job.nodes)]
         self._offsets = {JOURNAL: self._offsets[JOURNAL]} | dict.fromkeys(self._logs, 0)
         self._row: Row | None = None
         self._reason: str | None = None
@@ -69,7 +69,7 @@ class Story:
 
     @property
     def _turn(self) -> Turn:
-        return self._journal.turn(self._number)
+        return self._journal.turn(self.turn_number)
 
     def advance(self, sight: Sight) -> Iterator[Event]:
         if sight.row:
@@ -82,7 +82,7 @@ class Story:
         yield from self._output(sight)
         if sight.more:
             return
-        if self._back_in_queue or self._journal.went_past(self._number):
+        if self._back_in_queue or self._journal.went_past(self.turn_number):
             if self._started:
                 yield from self._slurms_words()
                 yield endings.requeue_of(self._turn)
@@ -120,7 +120,7 @@ class Story:
         row, turn = self._row, self._turn
         if row and row.state in endings.WAITING and turn.began is None:
             never = endings.never_starts(row.reason) if self._one_partition else None
-            self.abandoned = never is not None
+            self.hopeless = never is not None
             return never
         final = row is not None and (row.state is None or row.state in endings.FINAL)
         if not (final or turn.ended or (self.stopped and row and row.state == "COMPLETING")):

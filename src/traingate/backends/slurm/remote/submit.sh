@@ -19,9 +19,9 @@ find_by_name() {
 
 # Root's sbatch may be a wrapper that submits as another user, who then has to own the files.
 hand_over() {
-  local owner
+  local owner cache=${run%/*}/cache-$project
   owner=$(squeue --noheader --jobs="$1" --format=%U | tail -n 1)
-  [[ $owner == 0 ]] || chown -Rh "$owner" "$run"
+  [[ $owner == 0 ]] || { mkdir -p "$cache"; chown "$owner" "$cache"; chown -Rh "$owner" "$run"; }
   scontrol release "$1"
 }
 
@@ -29,7 +29,7 @@ send() {
   local id hold=
   [[ $EUID != 0 ]] || hold=--hold
   echo "$record queued $(date +%s.%N)" >slurm.log
-  if id=$(umask "$users_umask"; trap - HUP PIPE; sbatch --parsable $hold job.sh 2>refusal); then
+  if id=$(umask "$users_umask"; trap - HUP PIPE; sbatch --parsable $hold <job.sh 2>refusal); then
     id=${id##*$'\n'} id=${id%%;*}
     echo "$id" >id.new && mv id.new id
   else
