@@ -31,6 +31,7 @@ from traingate.model.target import SlurmTarget
 # sshd allows ten sessions on a connection. The connection's own, a poll, a submission, a stop and a removal take five.
 TRANSFERS = 4
 SLOW_POLL = 4.0  # a silence this long is no longer the job's
+FIRST_ANSWER = 20.0  # how long `--detach` waits for Slurm's first word on a job
 BUSY_CONTROLLER = re.compile("Socket timed out|Unable to contact|temporarily una|Zero Bytes were")
 QUEUE_IS_FULL = re.compile("MaxSubmit|GrpSubmit")
 QUEUE_IS_FULL_PAUSE = 15.0
@@ -164,7 +165,7 @@ class SlurmBackend(Backend[SlurmTarget]):
 
     async def _refuse_if_hopeless(self, launch: Launch) -> None:
         """Nobody will follow a detached job, and so see that it can never start."""
-        story, give_up = self._new_story(launch), time.monotonic() + SLOW_POLL
+        story, give_up = self._new_story(launch), time.monotonic() + FIRST_ANSWER
         while time.monotonic() < give_up:
             sight = await self._poller.look(launch.id, self._name(launch), story)
             for event in story.advance(sight):

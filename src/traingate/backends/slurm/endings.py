@@ -43,7 +43,8 @@ NEVER_STARTS = {
 }
 NO_PYXIS = "unrecognized option '--container"
 LASTING_PULL_FAILURE = re.compile(
-    r"\b40[134]\b|unauthori[sz]ed|denied|manifest unknown|not found|no such file|invalid image|could not open image",
+    r"(code|status):? 40[134]\b|unauthori[sz]ed|authentication required|denied|forbidden|(manifest|name) unknown"
+    r"|not found|no such file|invalid (image|reference|username)|could not open image",
     re.IGNORECASE,
 )
 

@@ -39,7 +39,7 @@ class Login:
     """
 
     def __init__(self, target: SlurmTarget, root: Path, variables: Variables) -> None:
-        config = root / os.path.expanduser(target.ssh_config) if target.ssh_config else None
+        config = _found(os.path.expanduser(target.ssh_config), root) if target.ssh_config else None
         self.name = target.host or "this machine"
         self.trouble: str | None = None  # why the login node is out of reach just now
         self._ssh = Ssh(target.host, config) if target.host else None
@@ -157,6 +157,11 @@ class Login:
         if code < 0 or (self._ssh and code == SSH_FAILED):
             raise DroppedError(_complaint(complaint, code))
         return code, complaint
+
+
+def _found(path: str, root: Path) -> Path:
+    """A run that is picked up on another machine has no suite folder, so the current one stands in."""
+    return Path(path).absolute() if Path(path).exists() and not (root / path).exists() else root / path
 
 
 async def _feed(process: asyncio.subprocess.Process, text: bytes, data: IO[bytes]) -> None:

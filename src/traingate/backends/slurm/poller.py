@@ -29,7 +29,7 @@ class Cadence:
     FOR_SOME = 3.0  # while others run on, so that one question settles many ends
 
     def __init__(self) -> None:
-        self._asked = self._stirred = float("-inf")
+        self._asked = self._stirred = self._last_end = float("-inf")
         self._ending = 0
 
     def stir(self, now: float) -> None:
@@ -37,11 +37,14 @@ class Cadence:
 
     def due(self, now: float, jobs: int, ending: int) -> bool:
         if ending > self._ending:
-            self.stir(now)
+            self._last_end = now
         self._ending = ending
-        least = self.FOR_THE_LAST if ending == jobs else self.FOR_SOME if ending else self.FIRST
-        # Half the time since the last news: that backs off by a factor of two.
-        return now - self._asked >= min(max(least, (now - self._stirred) / 2), self.LONGEST)
+        # Each wait is half the time since its cause, which backs off by a factor of two.
+        wait = min(max(self.FIRST, (now - self._stirred) / 2), self.LONGEST)
+        if ending:
+            least = self.FOR_THE_LAST if ending == jobs else self.FOR_SOME
+            wait = min(wait, max(least, (now - self._last_end) / 2))
+        return now - self._asked >= wait
 
     def asked(self, now: float) -> None:
         """Called when the answer is in, so that a slow controller is not asked back to back."""

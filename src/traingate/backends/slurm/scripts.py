@@ -41,6 +41,14 @@ _ALL_DEVICES = """\
 # A step inherits what the job asked for, not the whole node that it was given.
 gpus=(${SLURM_GPUS_ON_NODE:+--gres=gpu:$SLURM_GPUS_ON_NODE})"""
 
+# For `devices: all`, where Slurm does not count them.
+_DEVICE_COUNTS = {
+    "neuron": "$(PATH=$PATH:/opt/aws/neuron/bin; neuron-ls --json-output | tr , '\\n' |"
+    " awk -F: '/\"nc_count\"/ {n += $NF} END {print n + 0}')",
+    "hpu": "$(shopt -s nullglob; set -- /dev/accel/accel[0-9]*; echo $#)",
+    "tpu": "$(shopt -s nullglob; set -- /dev/accel[0-9]*; (($#)) || set -- /dev/vfio/[0-9]*; echo $#)",
+}
+
 _NODE = """\
 job=$1 log=$1/turn-$2/log-${{SLURM_PROCID:-0}}
 echo "{record} entered ${{EPOCHREALTIME:-$(date +%s)}} ${{SLURM_PROCID:-0}}"
@@ -96,13 +104,6 @@ def _steps(job: Job, target: SlurmTarget) -> str:
 
 def node_script(launch: Launch) -> str:
     """It runs inside the image, so what it sets beats the image's own variables."""
-    devices = f" TRAINGATE_DEVICES={_device_count(launch.job)}" if launch.job.devices == "all" else ""
+    count = _DEVICE_COUNTS.get(launch.job.arch, "${SLURM_GPUS_ON_NODE:-0}")
+    devices = f" TRAINGATE_DEVICES={count}" if launch.job.devices == "all" else ""
     return _NODE.format(record=layout.RECORD, devices=devices) + launch_script(launch)
-
-
-def _device_count(job: Job) -> str:
-    return {
-        "neuron": "$(neuron-ls --json-output | awk -F'[:,]' '/\"nc_count\"/ {n += $2} END {print n + 0}')",
-        "hpu": "$(set -- /dev/accel/accel[0-9]*; [[ -e $1 ]] && echo $# || echo 0)",
-        "tpu": "$(set -- /dev/accel[0-9]*; [[ -e $1 ]] || set -- /dev/vfio/[0-9]*; [[ -e $1 ]] && echo $# || echo 0)",
-    }.get(job.arch, "${SLURM_GPUS_ON_NODE:-0}")

@@ -2,7 +2,8 @@
 # $budget bytes at most. poller.py reads the answer.
 cd -- "$run" 2>/dev/null && touch heartbeat
 
-if [[ $asked ]] && queue=$(timeout 60 squeue --me --all --noheader --states=all --format='row %j|%T|%r' 2>/dev/null); then
+if [[ $asked ]] && queue=$(timeout 60 squeue --me --all --noheader --states=all --sort=i --format='row %j|%T|%r' 2>/dev/null); then
+  queue=$(printf 'row %s|\n' "${asked[@]#*/}" | grep -Ff - <(echo "$queue"))
   forgotten=
   for entry in "${asked[@]}"; do
     [[ $queue == *"row ${entry#*/}|"* || ! -e job-${entry%/*}/id ]] || forgotten+=,$(<"job-${entry%/*}/id")

@@ -17,19 +17,10 @@ find_by_name() {
   [[ $found ]] && echo "${found%%$'\n'*}" >id
 }
 
-# Root's sbatch may be a wrapper that submits as another user, who then has to own the files.
-hand_over() {
-  local owner cache=${run%/*}/cache-$project
-  owner=$(squeue --noheader --jobs="$1" --format=%U | tail -n 1)
-  [[ $owner == 0 ]] || { mkdir -p "$cache"; chown "$owner" "$cache"; chown -Rh "$owner" "$run"; }
-  scontrol release "$1"
-}
-
 send() {
-  local id hold=
-  [[ $EUID != 0 ]] || hold=--hold
+  local id
   echo "$record queued $(date +%s.%N)" >slurm.log
-  if id=$(umask "$users_umask"; trap - HUP PIPE; sbatch --parsable $hold <job.sh 2>refusal); then
+  if id=$(umask "$users_umask"; trap - HUP PIPE; sbatch --parsable job.sh 2>refusal); then
     id=${id##*$'\n'} id=${id%%;*}
     echo "$id" >id.new && mv id.new id
   else
@@ -38,7 +29,7 @@ send() {
     id=$(<id) || return
   fi
   # A stop leaves its mark before it looks for the id, so one of the two always sees the other.
-  if [[ -e ../closed-$1 || ! -e id ]]; then scancel "$id"; elif [[ $hold ]]; then hand_over "$id"; fi
+  [[ -e id && ! -e ../closed-$1 ]] || scancel "$id"
 }
 
 # Whether an earlier try, whose answer was lost, is still waiting for sbatch.
