@@ -1,4 +1,4 @@
-# What the container and Kubernetes labs share. Sourced after common.sh.
+# The sandbox of the container and Kubernetes labs, and the image of all three. Sourced after common.sh.
 IMAGE=localhost/lab-python:1
 
 # The sandbox: own network (no route out), PID, mount, UTS and cgroup namespaces. Its cgroups are

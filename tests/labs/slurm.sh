@@ -6,8 +6,10 @@
 #   slurm.sh down DIR             stop everything; logs and home stay in DIR
 #   slurm.sh node-kill DIR n2     pull a node's plug (slurmd and all its tasks die)
 #   slurm.sh node-start DIR n2    boot it again
+#   slurm.sh rootfs DIR           make DIR/rootfs, the files of a small image (busybox, bash, python3)
 #
 # Knobs for `up`: LAB_NODES=2 LAB_GPUS=4 LAB_ACCOUNTING=1 LAB_MIN_JOB_AGE=300 LAB_SSH_PORT=<free>
+#   LAB_PATIENCE=120 (seconds until a silent node is down, and until a requeued job may start again)
 #
 # Every host has its own network, PID, mount and UTS namespace, with no route out. The machine's
 # own namespace gets one listener: SSH on 127.0.0.1. Users, /etc/hosts and /etc/slurm are
@@ -68,10 +70,10 @@ SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=1,batch_sched_delay=0,bf_interval=2
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
-# A requeued job waits out the credential lifetime (120 s by default) before it starts again.
-AuthInfo=cred_expire=10
+# A requeued job waits out the credential lifetime before it starts again.
+AuthInfo=cred_expire=${LAB_PATIENCE:-120}
 KillWait=5
-SlurmdTimeout=10
+SlurmdTimeout=${LAB_PATIENCE:-120}
 ReturnToService=2
 MinJobAge=${LAB_MIN_JOB_AGE:-300}
 NodeName=n[1-$NODES] CPUs=8 RealMemory=64000 Gres=gpu:fake:$GPUS
@@ -211,6 +213,7 @@ case $VERB in
   up) up ;;
   down) [ ! -e "$MARK" ] || down ;;
   node-kill | node-start) [[ ${3:-} =~ ^n[0-9]+$ ]] || die "name a node, such as n2"; inside env -i bash "$SELF" "_$VERB" "$D" "$3" ;;
+  rootfs) . "$(dirname "$0")/sandbox.sh"; umask 022; apt_install busybox-static; make_rootfs "$D/rootfs" ;;
   _login) boot_login ;;
   _node) boot_node "$3" ;;
   _node-start) node_start "$3" ;;

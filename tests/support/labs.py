@@ -46,6 +46,12 @@ def _variables(file: Path) -> dict[str, str]:
     return {name: value for name, value in found.items() if name not in ("_", "SHLVL", "PWD")}
 
 
+def link_or_copy(folder: Path, into: Path) -> None:
+    """Bring a folder out of root's home, where a lab's jobs can't read."""
+    if subprocess.run(["cp", "-al", folder, into], capture_output=True).returncode:
+        subprocess.run(["cp", "-a", "--remove-destination", folder, into], check=True)  # it is on another disk
+
+
 @contextmanager
 def public_frameworks(frameworks_python: Path | str) -> Iterator[Path]:
     """Yield a virtual environment with the packages of `frameworks_python` that any user can run.
@@ -61,8 +67,7 @@ def public_frameworks(frameworks_python: Path | str) -> Iterator[Path]:
         (own,) = folder.glob("lib/python3*/site-packages")
         if own.parent.name != packages.parent.name:
             unavailable(f"the frameworks are for {packages.parent.name}, but {SYSTEM_PYTHON} is {own.parent.name}")
-        if subprocess.run(["cp", "-al", packages, own.parent], capture_output=True).returncode:
-            subprocess.run(["cp", "-a", "--remove-destination", packages, own.parent], check=True)  # another disk
+        link_or_copy(packages, own.parent)
         torchrun = folder / "bin" / "torchrun"
         torchrun.write_text(f'#!/bin/sh\nexec {folder}/bin/python -m torch.distributed.run "$@"\n')
         torchrun.chmod(0o755)
