@@ -6,8 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from traingate.judge.regression.paired import FEWEST_PAIRS, NAME, Pair, Standing, seed_of, weigh
-from traingate.judge.regression.recording import Run
+from traingate.judge.regression.paired import FEWEST_PAIRS, NAME, Pair, Standing, pair_of, seed_of, weigh
 from traingate.judge.regression.words import counted
 from traingate.model.curves import Curves
 from traingate.model.job import Job
@@ -55,7 +54,7 @@ async def compare_with_ref(job: Job, ref: str, run_once: RunOnce) -> Judged:
         if own.result.status is not Status.PASSED or other.result.status is not Status.PASSED:
             return _without_a_pair(own, other, ref).having(accelerator_s=accelerator_s)
         owns.append(own)
-        pairs.append(Pair(_run(other), _run(own), other.result.ran_s, own.result.ran_s))
+        pairs.append(pair_of(job, other, own, ref))
         last = len(pairs) >= MOST_PAIRS or (len(pairs) >= FEWEST_PAIRS and time.monotonic() - began > MOST_SECONDS)
         standing = weigh(job, pairs, ref, last=last)
         if standing.clear or last:
@@ -70,10 +69,6 @@ async def _run_pair(run_once: RunOnce, seed: int, *, ref_first: bool) -> tuple[J
         return await run_once(False, seed), other
     own = await run_once(False, seed)
     return own, await run_once(True, seed) if own.result.status in (Status.PASSED, Status.FAILED) else None
-
-
-def _run(judged: Judged) -> Run:
-    return Run(judged.curves.series, judged.result.warmup)
 
 
 def _without_a_pair(own: Judged, other: Judged, ref: str) -> Judged:

@@ -19,6 +19,8 @@ def describe(new: Baseline, old: Baseline | None) -> list[str]:
         lines.append(f"{name}: {value}" if old is None or was == value else f"{name}: {was} -> {value}")
     if old:
         lines += differences(old.environment, new.environment)
+    if len(set(new.last_steps)) > 1:
+        lines.append(f"curves are compared only up to step {min(new.last_steps)}, where the shortest run ended")
     if new.speed and new.runs < FEWEST_RUNS:
         lines.append(f"speed is not judged: that takes {counted(FEWEST_RUNS, 'run')}")
     return lines

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from traingate.judge.regression.speed import SMALLEST_CHANGE, WORSE, pace_of
 from traingate.judge.regression.words import counted, departed, listed, percent
 from traingate.model.curves import Band
 from traingate.model.job import Job
+from traingate.model.judged import Judged
 from traingate.model.verdict import CheckStatus, Finding
 
 NAME = "against"
@@ -24,15 +25,8 @@ RULED_OUT = 0.10  # the answer is clear once a slowdown of this size is ruled ou
 _EARLY_TAIL, _LAST_TAIL = 0.001, 0.015
 _CURVE_LOOKS = (4, 8)  # after these many pairs, curves that never repeat exactly are compared
 _TRIMMED = 0.2  # of the pairs at each end: one run that met a busy moment must not decide
+_RUN_TIME = "the run time"
 _SHORTEST_TIMED_S = 1.0  # the run time of a shorter job is mostly that of starting it
-
-
-@dataclass(frozen=True)
-class Pair:
-    ref: Run
-    own: Run
-    ref_s: float = 0.0
-    own_s: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -41,6 +35,14 @@ class Standing:
     clear: bool
     bands: dict[str, Band]
     pair: int = 0  # the one that shows it best
+
+
+@dataclass(frozen=True)
+class Pair:
+    ref: Run
+    own: Run
+    curves: Standing  # the one against the other, at every step
+    log_ratios: dict[str, float]  # above zero where the working tree is slower
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,18 @@ def seed_of(job: Job, pair: int) -> int:
     """The first two pairs share a seed, which shows whether the test repeats itself."""
     # `same_loss_as` is given the other test's first run to compare with.
     return max(pair - 1, 0) if job.seeds == "vary" and job.checks.same_loss_as is None else 0
+
+
+def pair_of(job: Job, ref: Judged, own: Judged, label: str) -> Pair:
+    theirs, mine = (Run(side.curves.series, side.result.warmup) for side in (ref, own))
+    ratios = {}
+    for metric, direction in WORSE.items():
+        before, after = (pace_of(run.metric(metric), run.warmup) for run in (theirs, mine))
+        if before and after:
+            ratios[metric] = direction * (math.log(after.whole) - math.log(before.whole))
+    if min(ref.result.ran_s, own.result.ran_s) >= _SHORTEST_TIMED_S:
+        ratios[_RUN_TIME] = math.log(own.result.ran_s / ref.result.ran_s)
+    return Pair(theirs, mine, _one_against_one(job, theirs, mine, label), ratios)
 
 
 def weigh(job: Job, pairs: Sequence[Pair], ref: str, *, last: bool) -> Standing:
@@ -81,12 +95,12 @@ def slowdown(log_ratios: Sequence[float], tail: float) -> Interval:
 
 
 def _speed(pairs: Sequence[Pair], ref: str, last: bool) -> tuple[Finding, bool]:
-    metric, ratios = _log_ratios(pairs)
-    if not ratios:
+    metric = next((name for name in (*WORSE, _RUN_TIME) if all(name in pair.log_ratios for pair in pairs)), None)
+    if metric is None:
         return remark(NAME, "speed was not compared, since no step time or throughput is logged on both sides"), True
-    if len(ratios) < FEWEST_PAIRS:
+    if len(pairs) < FEWEST_PAIRS:
         return remark(NAME, "speed was not compared yet"), False
-    found = slowdown(ratios, _LAST_TAIL if last else _EARLY_TAIL)
+    found = slowdown([pair.log_ratios[metric] for pair in pairs], _LAST_TAIL if last else _EARLY_TAIL)
     message = (
         f"{metric} is {percent(found.estimate)} {'slower' if found.estimate >= 0 else 'faster'} than on {ref} "
         f"({found.confidence * 100:.3g}% confidence interval of the slowdown: {found.low:+.1%} to {found.high:+.1%})"
@@ -96,23 +110,11 @@ def _speed(pairs: Sequence[Pair], ref: str, last: bool) -> tuple[Finding, bool]:
     return Finding.of(NAME, True, message), found.high < RULED_OUT
 
 
-def _log_ratios(pairs: Sequence[Pair]) -> tuple[str, list[float]]:
-    for metric, direction in WORSE.items():
-        paces = [pace_of(run.metric(metric), run.warmup) for pair in pairs for run in (pair.ref, pair.own)]
-        logs = [math.log(pace.whole) for pace in paces if pace]
-        if len(logs) == len(paces):
-            return metric, [direction * (own - ref) for ref, own in zip(logs[::2], logs[1::2], strict=True)]
-    if min(pairs[0].ref_s, pairs[0].own_s) >= _SHORTEST_TIMED_S and all(pair.ref_s * pair.own_s > 0 for pair in pairs):
-        return "the run time", [math.log(pair.own_s / pair.ref_s) for pair in pairs]
-    return "", []
-
-
 def _curves(job: Job, pairs: Sequence[Pair], ref: str, last: bool) -> Standing:
     if not any(pairs[0].ref.metric(name) for name in CURVES):
         return Standing(remark(NAME, f"no curves were compared, since none are logged on {ref}"), True, {})
-    standings = (_one_against_one(job, pair.ref, pair.own, ref, number) for number, pair in enumerate(pairs))
-    first = next(standings)
-    shown = next((one for one in (first, *standings) if one.finding.status is not CheckStatus.PASSED), first)
+    number = next((n for n, pair in enumerate(pairs) if pair.curves.finding.status is not CheckStatus.PASSED), 0)
+    shown = replace(pairs[number].curves, pair=number)
     if shown.finding.status is not CheckStatus.FAILED or (len(pairs) > 1 and _repeats_itself(job, pairs)):
         return shown
 
@@ -127,17 +129,17 @@ def _curves(job: Job, pairs: Sequence[Pair], ref: str, last: bool) -> Standing:
     return standing
 
 
-def _one_against_one(job: Job, ref: Run, own: Run, label: str, pair: int, within: float | None = None) -> Standing:
+def _one_against_one(job: Job, ref: Run, own: Run, label: str, within: float | None = None) -> Standing:
     baseline = baseline_of([ref])
     findings, bands = curve_findings(NAME, baseline, own, label, within)
     if not was_ended_early(job, own):
         findings += step_findings(NAME, baseline, own)
-    return Standing(in_one(NAME, findings), True, bands, pair)
+    return Standing(in_one(NAME, findings), True, bands)
 
 
 def _repeats_itself(job: Job, pairs: Sequence[Pair]) -> bool:
     """Whether the other commit agrees with itself so well that a difference of the tolerance can't be chance."""
-    return _one_against_one(job, pairs[0].ref, pairs[1].ref, "", 0, TIGHT / 10).finding.status is CheckStatus.PASSED
+    return _one_against_one(job, pairs[0].ref, pairs[1].ref, "", TIGHT / 10).finding.status is CheckStatus.PASSED
 
 
 def _in_the_mean(job: Job, pairs: Sequence[Pair], ref: str) -> Standing:
