@@ -86,12 +86,12 @@ tg_put_on_top() {
 # ensurepip, and a small image has no pip at all.
 tg_give_pip() {
   local python=$1/bin/python pip
+  mkdir "$1/borrowed"
+  echo ../../../borrowed >"$2/traingate-3.pth"
   if pip=$("$tg_base" -c 'import pip; print(pip.__path__[0])' 2>/dev/null); then
-    mkdir "$1/borrowed"
     ln -s "$pip" "$1/borrowed/pip"
-    echo ../../../borrowed >"$2/traingate-3.pth"
   elif [[ -f $tg_own_pip ]]; then
-    printf '%s\n' "$tg_own_pip" >"$2/traingate-3.pth"
+    "$python" -m zipfile -e "$tg_own_pip" "$1/borrowed"
   elif [[ $tg_uv && $tg_post_install != *pip* ]] || ! "$python" -m ensurepip >/dev/null 2>&1; then
     [[ $tg_uv ]] || { echo "Error: neither uv nor pip is here to install packages with. Install one."; return 1; }
     tg_wrap "$1/programs/pip" "$tg_uv" pip

@@ -125,7 +125,7 @@ def with_installers(target: Target) -> Target:
 
 
 def pip_wheel() -> Path | None:
-    """The pip that this Python carries for ensurepip. It runs from its wheel, on any Python."""
+    """The pip that this Python carries for ensurepip. It is pure Python, so it runs in any image."""
     folders = (Path(sysconfig.get_path("stdlib"), "ensurepip", "_bundled"), sysconfig.get_config_var("WHEEL_PKG_DIR"))
     return next((wheel for folder in folders if folder for wheel in Path(folder).glob("pip-*.whl")), None)
 
