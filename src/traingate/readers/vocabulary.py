@@ -18,7 +18,7 @@ class Meaning(NamedTuple):
     label: str  # tells this name from the metric's other names
     weight: float = PLAIN
     scale: float | None = None  # to seconds, where the name gives the unit
-    vague: bool = False  # a bare `time`, which may as well be a clock
+    vague: bool = False  # a bare `time` or `/s`: believed only beside a step's loss, and not if it only grows
 
 
 def _words(text: str) -> frozenset[str]:

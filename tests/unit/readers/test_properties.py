@@ -1,4 +1,5 @@
 import gzip
+import random
 import sys
 import tracemalloc
 
@@ -123,3 +124,14 @@ def calls_to_read(text):
 @pytest.mark.parametrize("piece", ["loss 1 ", "loss nan ", "step 1 ", "1/1 [00:00<00:00]", "lr 1 loss ", "(1 "])
 def test_work_is_linear_in_the_length_of_a_line(piece):
     assert calls_to_read("loss 1 " + piece * 1200) < 5 * calls_to_read("loss 1 " + piece * 300)
+
+
+@pytest.mark.parametrize("name", ["megatron", "torchtitan", "name value", "llama2.c", "ranks of srun"])
+def test_more_lines_of_known_shapes_cost_no_work_in_python(name):
+    text = SAMPLES[name][0] + "step 1 | loss 2.5 | lr 0.1\n"
+    read(text)
+    assert calls_to_read(text * 300) < 1.5 * calls_to_read(text * 100)
+
+
+def test_binary_output_is_no_evidence():
+    assert read(random.Random(0).randbytes(3 << 20)).series == {}

@@ -11,7 +11,7 @@ _RULES = " \t|,;\N{BOX DRAWINGS LIGHT VERTICAL}\N{BOX DRAWINGS HEAVY VERTICAL}"
 _BETWEEN_CELLS = re.compile(f"[{_RULES}]+")
 _BETWEEN_LONG_NAMES = re.compile(f" ?[{_RULES[1:]}][{_RULES}]*|  +")
 _NUMBER = re.compile(r"(?i)[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?|nan|inf)")
-_NAME = re.compile(r"[A-Za-z#][\w/@%().\- ]{0,40}", re.ASCII)
+_NAME = re.compile(r"[A-Za-z#](?:[\w/@%().\-]| (?![-+.\d]|nan|NaN|inf)){0,40}", re.ASCII)
 _STARTS_ROW = re.compile(
     r"(?:[ \t|]|\xe2\x94[\x82\x83])*+0++(?:/0++)?(?:[ \t|,;]|\xe2\x94[\x82\x83])++(?:[-0.]|nan|inf|NaN)"
 )

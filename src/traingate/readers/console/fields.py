@@ -181,7 +181,9 @@ def _read_unit(unit: str) -> tuple[Meaning | None, float | None]:
     if unit in {"min", "mins", "minutes", "h", "hours"}:
         return None, 3600.0 if unit[0] == "h" else 60.0
     factor = {"k": 1e3, "K": 1e3, "M": 1e6}.get(unit[:1])
-    meaning = vocabulary.meaning_of("items/s" if unit == "/s" else unit[1:] if factor else unit) if unit else None
+    if unit == "/s":
+        return Meaning("throughput", unit, vocabulary.MEAN, vague=True), None
+    meaning = vocabulary.meaning_of(unit[1:] if factor else unit)
     if meaning and meaning.metric == "step_time":
         return meaning, meaning.scale
     return (meaning if meaning and meaning.metric == "throughput" else None), factor

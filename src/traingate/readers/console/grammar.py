@@ -140,8 +140,8 @@ def _rows(record: list[Field], line: _Line) -> Iterator[Row]:
     counters = {name: _slot(best[name], line) for name in (STEP, EPOCH, PLACE, TOTAL, RANK) if name in best}
     if line.prefix.speaker:
         counters[RANK] = Slot(*line.prefix.speaker, form="name" if line.prefix.kind == "host" else "count")
-    if "step_time" in best and best["step_time"].meaning.vague and not ("loss" in best and {STEP, PLACE} & set(best)):
-        del best["step_time"]
+    if not ("loss" in best and (STEP in best or PLACE in best)):
+        best = {metric: field for metric, field in best.items() if not field.meaning.vague}
     if line.style == "keras" and "loss" not in best:
         return  # Keras draws the same bar for a download and for `predict`
     measures = [field for metric, field in sorted(best.items()) if metric not in COUNTERS]

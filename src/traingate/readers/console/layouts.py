@@ -66,7 +66,7 @@ class Layouts:
             prefix = prefix_of(shape)
             body = shape[prefix.end :]
             rows = tuple(rows_of(shape, prefix)) if line in worth_parsing else ()
-            in_table = (line in numeric or line in worth_parsing) and may_be_in_table(body)
+            in_table = not rows and (line in numeric or line in worth_parsing) and may_be_in_table(body)
             layout = Layout(shape, prefix, rows, may_match(body, queries.get(line, ())), in_table)
             if rows or layout.needs_text:
                 self._ids[new[line]] = len(self.by_id)
