@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 
 import pytest
 
@@ -116,6 +117,15 @@ def test_against_judges_each_test_by_the_other_commit_and_touches_nothing(projec
     assert "loss left the band of main at step 21" in ran.tests["changed"]["reason"]
     assert "step_time is 25% slower than on main" in ran.tests["slower"]["reason"]
     assert "it fails on main too" in ran.tests["broken"]["reason"]
+
+
+def test_against_imports_each_sides_own_code_though_the_working_trees_is_installed(project):
+    project.suite({"tests": {"train": {"run": [sys.executable, "-S", "-B", "-m", "model"]}}})
+    model = "for step in (1, 2, 3): print('step', step, 'loss', {} / step)"
+    commit(project.root, {"pyproject.toml": "", "src/model.py": model.format(4.321)})
+    project.write("src/model.py", model.format(4.567))
+    ran = project.run("--against", "HEAD", env={"PYTHONPATH": str(project.root / "src")})  # as `pip install -e` has it
+    assert "loss left the band of HEAD at step 1" in ran.test["reason"]
 
 
 def test_git_bisect_finds_the_commit_that_changed_the_loss(project):

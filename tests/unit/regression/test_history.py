@@ -1,10 +1,13 @@
 import itertools
 import shutil
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from tests.support.project import REPO
 from tests.support.results import judged, result_of
 from traingate.analysis.compare import compare
 from traingate.analysis.history import histories
@@ -51,6 +54,19 @@ def test_the_index_is_rebuilt_from_the_results(root, damage):
     assert trend(root, "train") == before
     assert [point.final_loss for point in before] == [1, 2, 3]
     assert index.read_bytes().startswith(b"SQLite")
+
+
+def test_an_index_of_the_first_version_is_read_and_added_to(root):
+    add_run(root)
+    trend(root, "train")
+    with closing(sqlite3.connect(root / ".traingate/history-1.sqlite")) as index:
+        stamp = index.execute("SELECT * FROM runs").fetchone()
+        index.executescript("DROP TABLE runs; DROP TABLE results;" + (REPO / "tests/frozen/history-1.sql").read_text())
+        index.execute("INSERT INTO runs VALUES (?, ?)", stamp)
+        index.commit()
+    add_run(root)
+    old, new = trend(root, "train")
+    assert (old.commit, old.final_loss, old.step_time, old.attempts, new.final_loss) == ("c0ffee", 7.5, 0.25, 2, 2.0)
 
 
 def test_the_index_follows_results_that_come_change_and_go(root):
