@@ -53,9 +53,11 @@ def test_a_cut_connection_is_resumed_with_no_line_lost_or_doubled(project, clust
         echo $step >"$TRAINGATE_OUTPUT/last"; seq -f %0300.0f 30000
     """
     write_suite(project, cable.target, {"counts": {"run": counts, "stall_timeout": "10s"}})
+    cable.drop_next = 1  # a blip on the very first connection, too
     process = start(project, "counts")
+    assert cable.refused == 1
     cable.cut()
-    wait_until(lambda: cable.refused >= 6, "tries to reconnect, for longer than the stall timeout")
+    wait_until(lambda: cable.refused >= 7, "tries to reconnect, for longer than the stall timeout")
     seen = len(project.live_log("counts"))
     cable.mend()
     wait_until(lambda: len(project.live_log("counts")) > seen, "the log to go on")

@@ -98,7 +98,7 @@ class Cable:
         self._open = []
         self._lock = threading.Lock()
         self._plugged = True
-        self.refused = 0
+        self.refused = self.drop_next = 0
         config = cluster.ssh_config.read_text()
         config = config.replace(f"Port {self._port}", f"Port {self._server.getsockname()[1]}")
         (folder / "cable.conf").write_text(f"{config}  HostKeyAlias [127.0.0.1]:{self._port}\n")
@@ -123,7 +123,8 @@ class Cable:
             while True:
                 near = self._server.accept()[0]
                 with self._lock:
-                    if not self._plugged:
+                    if not self._plugged or self.drop_next:
+                        self.drop_next = max(0, self.drop_next - 1)
                         self.refused += 1
                         _hang_up(near)
                         continue

@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from traingate.model.errors import InfrastructureError
 
 NEVER_SHIPPED = frozenset({".git", ".traingate"})
+CLOUD_KEYS = "gha-creds-*.json"  # Google's login action for GitHub leaves its key in the checkout
 # Without git nothing says what is ignored, but these mark a virtual environment and a cache, which never travel well.
 LOCAL_FOLDER_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG")
 LIST_FILES = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
@@ -38,7 +39,7 @@ def _ownerless(member: tarfile.TarInfo) -> tarfile.TarInfo:
 def _shipped(root: Path) -> Iterator[str]:
     listed = _git_files(root) or _files_outside_git(root)
     for name in _walk(root) if listed is None else listed:
-        if not NEVER_SHIPPED.isdisjoint(name.split("/")):
+        if not NEVER_SHIPPED.isdisjoint(name.split("/")) or PurePosixPath(name).match(CLOUD_KEYS):
             continue
         if (root / name).is_dir() and not (root / name).is_symlink():  # a submodule or a nested repository
             if (root / name / ".git").exists():

@@ -29,6 +29,7 @@ def shipped(root):
 def test_tracked_and_untracked_files_travel_but_ignored_ones_do_not(tmp_path):
     root = tmp_path / "repo"
     write(root, "a.py", "gone.py", "forced.bin", "big.bin", "new 'one'\n.py", ".traingate/runs/x", "nested/b.py")
+    write(root, "gha-creds-1f2e.json")
     write(root, ".gitignore", text="*.bin\n")
     git(root, "init")
     git(root, "add", "-f", "a.py", "gone.py", "forced.bin")

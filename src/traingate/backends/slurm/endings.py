@@ -72,7 +72,7 @@ def ending_of(job: Job, turn: Turn, state: str | None, reason: str) -> Ended:
     if verdict:
         return Ended(None, *ENDED_BY_SLURM[verdict])
     if turn.signalled:
-        return Ended(None, Cause.KILLED, "the job was sent SIGTERM from outside")
+        return Ended(None, Cause.KILLED, "the job was signalled from outside")
     if turn.code is None:
         return Ended(None, detail=_unknown_end(turn, state, reason))
     if turn.code and len(turn.entered) < job.nodes and (not turn.entered or _launch_complaint(turn)):

@@ -23,6 +23,10 @@ from traingate.model.units import duration_text
 BEGINS = b"traingate-begins\n"  # what comes before it was printed by the user's start-up files
 SSH_FAILED = 255
 ANSWER_TIMEOUT = 180.0
+FIRST_GRACE = 8.0  # with the last try's own limit, an unreachable host is reported within 30 s
+REFUSAL_STANDS = 30.0  # a test whose turn comes later than this tries for itself
+WRONG_ADDRESS = re.compile("Connection refused|Name or service not known|nodename nor servname")
+SSH_SAYS = re.compile(r"^(?:ssh|mux_|client_loop|kex_|Connection |Timeout, ).*", re.MULTILINE)
 CHUNK = 1 << 18
 
 Variables = Mapping[str, str | Sequence[str]]
@@ -47,6 +51,7 @@ class Login:
         self._bash = "bash -s"
         self._greeted = False
         self._connecting: asyncio.Task[None] | None = None
+        self._refused_at = 0.0
         self._down_since: float | None = None
         self._given_up: InfrastructureError | None = None
 
@@ -105,25 +110,39 @@ class Login:
             raise self._given_up
 
     async def _connect(self) -> None:
-        """All callers share one try. A first connection that fails is final: that is a wrong setting, not a blip."""
+        """All callers share one try."""
+        if self.never_reached and time.monotonic() > self._refused_at + REFUSAL_STANDS:
+            self._given_up = self._connecting = None
         if self._given_up:
             raise self._given_up
         if not self._connecting or (self._connecting.done() and self._ssh and not self._ssh.connected):
-            self._connecting = asyncio.create_task(self._greet())
+            again = self._ssh if self._greeted else None
+            self._connecting = asyncio.create_task(again.connect() if again else self._connect_first())
         try:
             await asyncio.shield(self._connecting)
-        except (InfrastructureError, DroppedError) as error:
+        except InfrastructureError as error:
             if self._greeted:
                 raise DroppedError(str(error)) from None
-            lost = InfrastructureError(f"{self.name} dropped the connection ({error}).", Cause.NETWORK)
-            self._given_up = error if isinstance(error, InfrastructureError) else lost
-            raise self._given_up from None
+            self._given_up, self._refused_at = error, time.monotonic()
+            raise
+
+    async def _connect_first(self) -> None:
+        """A wrong setting must be told soon, so only a short blip is waited out here."""
+        give_up = time.monotonic() + min(FIRST_GRACE, RECONNECT.seconds())
+        while True:
+            try:
+                return await self._greet()
+            except DroppedError as error:
+                failure = InfrastructureError(f"{self.name} dropped the connection ({error}).", Cause.NETWORK)
+            except InfrastructureError as error:
+                failure = error
+            if failure.cause is not Cause.NETWORK or WRONG_ADDRESS.search(str(failure)) or time.monotonic() > give_up:
+                raise failure
+            await asyncio.sleep(1)
 
     async def _greet(self) -> None:
         if self._ssh:
             await self._ssh.connect()
-        if self._greeted:
-            return
         # Many sites put Slurm on PATH only for login shells, which are slower to start.
         for bash in ("bash -s", "bash -l -s") if self._ssh else ("bash -s",):
             self._bash = bash
@@ -155,7 +174,7 @@ class Login:
             raise
         complaint = said.result().decode(errors="replace")
         if code < 0 or (self._ssh and code == SSH_FAILED):
-            raise DroppedError(_complaint(complaint, code))
+            raise DroppedError(said_last[-1].strip() if (said_last := SSH_SAYS.findall(complaint)) else "it closed")
         return code, complaint
 
 

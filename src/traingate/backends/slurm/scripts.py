@@ -19,7 +19,7 @@ step() {{ srun --export=ALL --cpu-bind=none --wait=0 --kill-on-bad-exit={kill_ot
 [[ -e node.sh ]] || {{ echo "the job's folder can't be seen from $HOSTNAME"; exit 1; }}
 job=$PWD run=${{PWD%/*}} turn=0 signalled=
 tree=$run/{tree} cache={cache}
-trap 'signalled=1; record signalled' TERM
+trap 'signalled=1; record signalled' TERM INT HUP
 trap 'record ended $?' EXIT
 # Slurm runs this script again when it requeues the job, and each turn starts afresh.
 while [[ -e turn-$turn ]]; do turn=$((turn + 1)); done

@@ -12,11 +12,11 @@ from traingate.backends import tools
 from traingate.model.causes import Cause
 from traingate.model.errors import InfrastructureError
 
-CONNECT_TIMEOUT = 22.0
+CONNECT_TIMEOUT = 19.0
 # BatchMode turns each question into a refusal, that about an unknown host key included.
 OPTIONS = (
     "BatchMode=yes",
-    "ConnectTimeout=18",
+    "ConnectTimeout=16",
     "ServerAliveInterval=5",
     "ServerAliveCountMax=6",
     "ClearAllForwardings=yes",
@@ -81,7 +81,7 @@ class Ssh:
     async def _start_master(self) -> None:
         # A socket's path holds about 100 bytes, and ssh gives `%` and spaces a meaning.
         fits = re.fullmatch(r"[\w/.-]{1,50}", tempfile.gettempdir())
-        self._folder = tempfile.mkdtemp(prefix="traingate-", dir=None if fits else "/tmp")
+        self._folder = tempfile.mkdtemp(prefix="traingate-ssh-", dir=None if fits else "/tmp")
         options = ["-oControlMaster=yes", "-oControlPersist=no", f"-oControlPath={self._folder}/socket"]
         # `cat` ends with its input, so the connection goes with this process even after SIGKILL.
         argv = [*self._base, *options, "--", self.host, f"echo {READY}; exec cat"]

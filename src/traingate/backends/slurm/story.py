@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from traingate.backends.slurm import endings
 from traingate.backends.slurm.journal import Journal, Turn
+from traingate.model.causes import Cause
 from traingate.model.job import Job
 from traingate.model.launch import Ended, Event, Output, Queued, Started
 
@@ -88,7 +89,7 @@ class Story:
                 yield endings.requeue_of(self._turn)
             self._next_turn()
         elif end := self._end(sight.now):
-            if end.exit_code != 0:
+            if end.exit_code != 0 and not (self.stopped and end.cause is Cause.KILLED):
                 yield from self._slurms_words()
             yield self._timed(end)
         elif not self._started and (reason := self._waiting_for()) != self._reason:
