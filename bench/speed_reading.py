@@ -8,6 +8,7 @@ import math
 import random
 import sys
 import tempfile
+from itertools import cycle
 from pathlib import Path
 
 from measure import TRAINGATE, Cost, least_of, measure, reframe_run, report
@@ -53,16 +54,18 @@ assert len(read.Scalars("train/loss")) == int(sys.argv[2])
 
 
 def write_log(path: Path, lines: int) -> None:
+    """The steps count on, while clocks and values come round every 99,991 lines: the log is then quick to write."""
     chance = random.Random(0)
+    rows = [
+        (
+            f"2025-01-02 {n // 3600 % 24:02}:{n // 60 % 60:02}:{n % 60:02},{n % 997:03} step ",
+            f" | loss {2 + 9 / n**0.3 + chance.random() / 10:.6f} | grad_norm {chance.expovariate(0.5):.6f}"
+            f" | lr {3e-4 * (1.01 + math.cos(n / 3e4)):.6e} | step_time {0.2 + chance.random() / 50:.4f}\n",
+        )
+        for n in range(1, 99_992)
+    ]
     with path.open("w") as file:
-        for step in range(1, lines + 1):
-            clock = f"2025-01-02 {step // 3600 % 24:02}:{step // 60 % 60:02}:{step % 60:02},{step % 997:03}"
-            loss = 2 + 9 / step**0.3 + chance.random() / 10
-            lr = 3e-4 * (1.01 + math.cos(math.pi * step / lines))
-            file.write(
-                f"{clock} step {step} | loss {loss:.6f} | grad_norm {chance.expovariate(0.5):.6f} "
-                f"| lr {lr:.6e} | step_time {0.2 + chance.random() / 50:.4f}\n"
-            )
+        file.writelines(f"{clock}{step}{values}" for step, (clock, values) in zip(range(1, lines + 1), cycle(rows)))
 
 
 def write_chatter(path: Path, lines: int) -> None:

@@ -61,10 +61,11 @@ def _points(rows: Track, headings: Integers) -> Track:
         return points_of_keras(rows, headings)
     if rows.family.style == "bar":
         return points_of_bar(rows)
-    # Only an epoch's first batch is printed, or a writer was given no step: such a counter tells no rows apart.
+    # A counter that never moves tells no rows apart: each epoch's first batch, `steps: 100`, a writer given no step.
     counter = STEP if STEP in rows.columns else PLACE
     is_idle = counter in rows.columns and len(rows) > 1 and rows.columns[counter].min() == rows.columns[counter].max()
-    return rows.without(counter) if is_idle and (counter == PLACE or LINE not in rows.columns) else rows
+    may_be_ranks = counter == STEP and LINE in rows.columns and not rows.family.counter.endswith("s")
+    return rows.without(counter) if is_idle and not may_be_ranks else rows
 
 
 def _counter(track: Track) -> Integers | None:

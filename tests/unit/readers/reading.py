@@ -6,6 +6,13 @@ import pytest
 from traingate.model.evidence import Wanted
 from traingate.readers import Reader, read_path
 
+NAN, INF = float("nan"), float("inf")
+
+
+class Samples(dict):
+    def __call__(self, name, *lines, **expected):
+        self[name] = "\n".join(lines) + "\n", expected
+
 
 def read(*chunks, folder=None, **wanted):
     reader = Reader(Wanted(**wanted))

@@ -4,8 +4,7 @@ import json
 import pytest
 
 from tests.unit.readers.event_files import VALUES, events
-from tests.unit.readers.reading import has_spoilt_loss, points, read_file, same, write
-from tests.unit.readers.samples import NAN
+from tests.unit.readers.reading import NAN, has_spoilt_loss, points, read_file, same, write
 from traingate.model.checks import Metric
 from traingate.model.errors import UsageError
 from traingate.model.evidence import Wanted

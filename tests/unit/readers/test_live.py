@@ -90,7 +90,7 @@ def test_own_pattern_that_cannot_match_nan_does_not_hide_it():
 def test_hint_shows_the_closest_line_and_a_pattern_that_reads_it():
     log = "torch 2.1 loaded in 3.5 s\nround 1: objective -> 2.5\nround 2: objective -> nan\n"
     hint = read(log).hint
-    assert hint.splitlines()[1] == "  2: round 1: objective -> 2.5"
+    assert hint.startswith("Closest: line 2 (`round 1: objective -> 2.5`)")
     evidence = read(log, metrics={"loss": Metric(pattern=hint.split("'")[1])})
     assert (str(points(evidence)), evidence.hint) == ("[2.5, nan]", "")
 

@@ -1,7 +1,7 @@
 """Where a framework's lines need more than the general grammar.
 
 Patterns here see shapes, in which every digit is 0. To add a dialect, add a row and a sample to
-tests/unit/readers/samples.py.
+tests/unit/readers/trainers.py.
 """
 
 import re
@@ -25,6 +25,8 @@ class Dialect:
 
 PLAIN_TEXT = Dialect("", "", PLAIN)
 LIGHTNING_BAR = Dialect("Lightning", "v_num", PLAIN)
+
+_EPOCH_AND_BATCH = r'(?: - \(|"step": \[)(?P<epoch>0{1,9}), (?P<place>0{1,12})'
 
 DIALECTS = (
     Dialect("closing summary", r"train_runtime|^wandb: |Averaged stats:|\btrain_loss {2,60}= ", NEVER),
@@ -52,9 +54,10 @@ DIALECTS = (
         "MLPerf",
         r":::MLL",
         names={"step": "batch", "samples_count": "batch"},  # its `step` may count samples or tokens
+        counters=_EPOCH_AND_BATCH,
         ignore=r'", "value"(?=: [^{])|"epoch_num": [0.]{1,20}',
     ),
-    Dialect("DLLogger", r"\bDLLL? [{0]", counters=r" - \((?P<epoch>0{1,9}), (?P<place>0{1,12})[,)]"),
+    Dialect("DLLogger", r"\bDLLL? [{0]", counters=_EPOCH_AND_BATCH),
     Dialect("Neuron", r"\bLOG .{0,40} - \(0", counters=r" - \((?P<epoch>0{1,9}), (?P<step>0{1,12})\)"),
     Dialect("CLU", r"(?:^|\] |absl:)\[0{1,12}\] [\w/.-]{1,80} ?=", PLAIN, counters=r"\[(?P<step>0{1,12})\] "),
     Dialect("mmengine", r"(?:Iter|Epoch)\(train\) ", ignore=r"\(train\)"),

@@ -42,15 +42,9 @@ class NearMisses:
             return ""
         lines = list({miss.line: miss.text for miss in ranked}.items())[:_SHOWN]
         pattern = ranked[0].pattern.replace("'", "''")
-        return "\n".join(
-            [
-                "These lines looked closest:",
-                *(f"  {line}: {text}" for line, text in lines),
-                "If the first holds the loss, this reads it:",
-                f"  metrics: {{loss: {{pattern: '{pattern}'}}}}",
-            ]
-        )
+        closest = ", ".join(f"line {line} (`{text}`)" for line, text in lines)
+        return f"Closest: {closest}. If the first holds the loss, add  metrics: {{loss: {{pattern: '{pattern}'}}}}"
 
 
 def _escaped(text: str) -> str:
-    return r"\s*".join(re.escape(part) for part in re.split(r"\s+", text))
+    return r"\s*".join(re.escape(part).replace("\\-", "-") for part in re.split(r"\s+", text))

@@ -162,7 +162,7 @@ class LogReader:
                 self._look(layout, text, line)
 
     def _read_in_bulk(self, block: _Block, ids: NDArray[np.intp]) -> None:
-        order = np.argsort(ids, kind="stable")
+        order = np.argsort(ids.astype(np.min_scalar_type(len(self._layouts.by_id))), kind="stable")  # a radix sort
         groups = np.split(order, np.flatnonzero(np.diff(ids[order])) + 1)
         by_kind: dict[Kind, list[tuple[str, Row, NDArray[np.intp]]]] = {}
         searched = []

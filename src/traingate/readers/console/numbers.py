@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Sequence
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,6 +12,7 @@ from traingate.model.evidence import Floats
 
 Bytes = NDArray[np.uint8]
 
+_FLOATS = msgspec.json.Decoder(list[float])
 _PLAIN = re.compile(r"([-+]?)(0*)\.?(0*)(?:[eE]([-+]?)(0+))?")
 # A whole number under 2**53 and a power of ten up to this are both exact, so their product or quotient is
 # rounded once, just as `float` rounds.
@@ -37,13 +39,13 @@ def numbers(block: Bytes, starts: NDArray[np.intp], shape: str, form: str) -> Fl
         distinct, which = np.unique(texts, return_inverse=True)
         return np.array([number(text, form) for text in distinct.tolist()])[which]
     if len(plain[2]) + len(plain[3]) > _EXACT_DIGITS:
-        return _one_by_one(texts)
+        return _parsed(texts)
     digits = texts.view(np.uint8).reshape(len(starts), len(shape))
     values = _whole(digits, [*range(*plain.span(2)), *range(*plain.span(3))]).astype(np.float64)
     if plain[5]:
         exponents = _whole(digits, range(*plain.span(5))) * (-1 if plain[4] == "-" else 1) - len(plain[3])
         if np.abs(exponents).max() > _EXACT_POWER:
-            return _one_by_one(texts)
+            return _parsed(texts)
         powers = _POWERS[np.abs(exponents)]
         values = np.where(exponents < 0, values / powers, values * powers)
     else:
@@ -51,8 +53,12 @@ def numbers(block: Bytes, starts: NDArray[np.intp], shape: str, form: str) -> Fl
     return -values if plain[1] == "-" else values
 
 
-def _one_by_one(texts: NDArray[np.bytes_]) -> Floats:
-    return np.fromiter(map(float, texts.tolist()), np.float64, len(texts))
+def _parsed(texts: NDArray[np.bytes_]) -> Floats:
+    """msgspec rounds as `float` does and is several times as fast, but takes only what JSON allows."""
+    try:
+        return np.array(_FLOATS.decode(b"[%b]" % b",".join(texts.tolist())), np.float64)
+    except msgspec.DecodeError:
+        return np.fromiter(map(float, texts.tolist()), np.float64, len(texts))
 
 
 def _whole(digits: Bytes, places: Sequence[int]) -> NDArray[np.int64]:
