@@ -120,7 +120,10 @@ def _weigh(findings: Sequence[Finding], ending: Ending, outcome: Outcome) -> Ver
         return Verdict(Status.CANCELLED, outcome.detail or "the job was cancelled", _cut_short(findings))
     end, diagnosis = ending.finding, ending.diagnosis
     if end and diagnosis and diagnosis.fault is Fault.CODE:
-        return Verdict(Status.FAILED, end.message + _slowed_by(findings), tuple(findings), diagnosis, end.line)
+        slowed = _slowed_by(findings)
+        if slowed and diagnosis.cause in (Cause.TIME_LIMIT, Cause.STALL):
+            diagnosis = structs.replace(diagnosis, advice="Stop the recompiling first: keep every shape the same.")
+        return Verdict(Status.FAILED, end.message + slowed, tuple(findings), diagnosis, end.line)
     if end and (diagnosis or end.status is CheckStatus.MISSING):
         return Verdict(Status.ERROR, end.message, _cut_short(findings), diagnosis, end.line)
     for status, unmet in ((Status.FAILED, CheckStatus.FAILED), (Status.ERROR, CheckStatus.MISSING)):

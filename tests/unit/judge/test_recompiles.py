@@ -84,7 +84,8 @@ def test_without_compile_logging_or_steps_after_warm_up_the_evidence_is_missing(
 
 def test_a_timeout_says_that_the_job_was_recompiling():
     outcome = Outcome(watched=True, stop=Stop.LIMIT, cause=Cause.TIME_LIMIT, detail="it ran for 1h")
-    assert "train_step" in verdict_of(jax(8) + BEFORE + jax(9), outcome, checks={"recompiles": 0}).reason
+    verdict = verdict_of(jax(8) + BEFORE + jax(9), outcome, checks={"recompiles": 0})
+    assert ("train_step" in verdict.reason, "recompiling" in verdict.diagnosis.advice) == (True, True)
 
 
 def test_the_check_turns_logging_on_and_keeps_the_users_own():
