@@ -111,7 +111,10 @@ class Cluster:
         try:
             wait_until(lambda: not self.leftovers(), patience=90)
         except AssertionError:
-            raise AssertionError(f"left in the namespace: {self.leftovers()}") from None
+            left = self.leftovers()
+            for kind in ("jobsets", "jobs"):  # so that the next test doesn't fail for the same reason
+                self.call("DELETE", f"{kind}?propagationPolicy=Background")
+            raise AssertionError(f"left in the namespace: {left}") from None
 
     def job(self, test):
         """The Job of the test with this name, once there is one."""
@@ -149,7 +152,7 @@ class Cluster:
 
 @contextlib.contextmanager
 def jobset_stand_in(cluster):
-    """Turns each JobSet into the Jobs that its controller would make. Yields the JobSets, as the server has them."""
+    """Admits each JobSet, and makes the Jobs that its controller would. Yields the JobSets as they were sent."""
     seen, done = {}, threading.Event()
 
     def serve():
@@ -157,6 +160,7 @@ def jobset_stand_in(cluster):
             for jobset in cluster.items("jobsets"):
                 if jobset["metadata"]["name"] not in seen:
                     seen[jobset["metadata"]["name"]] = jobset
+                    cluster.call("PATCH", f"jobsets/{jobset['metadata']['name']}", {"spec": {"suspend": False}})
                     for job in _jobs_of(jobset):
                         cluster.call("POST", "jobs", job)
 

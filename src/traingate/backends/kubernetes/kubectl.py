@@ -43,7 +43,7 @@ _ERRORS = (
     (r"\((Invalid|Forbidden|BadRequest|NotFound)\)| is invalid", None, "The cluster refused the request: {}."),
     (
         r"connect|dial tcp|[Tt]imeout|timed out|EOF|TooManyRequests|ServiceUnavailable|InternalError|unable to handle"
-        r"|etcdserver|stream error|broken pipe|\(Conflict\)",
+        r"|deadline exceeded|etcdserver|stream error|broken pipe|\(Conflict\)",
         Cause.NETWORK,
         "The cluster can't be reached ({}); check your network, and the target's `context`.",
     ),
@@ -97,10 +97,11 @@ class Kubectl:
     ) -> list[dict[str, Any]]:
         """Create those that don't exist yet, so that a call whose reply was lost can simply be made again.
 
-        With `echo`, return those that were made, as the server has them. With `strict`, which costs kubectl a download
-        of the API's schema, have the server refuse unknown fields.
+        With `echo`, return those that were made, as the server has them. With `strict`, unknown fields are refused.
         """
-        body = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}).encode()
+        # kubectl validates a List itself, against the whole cluster's schema, and leaves one object to the server.
+        document = objects[0] if len(objects) == 1 else {"apiVersion": "v1", "kind": "List", "items": objects}
+        body = json.dumps(document).encode()
         flags = (f"--output={'json' if echo else 'name'}", f"--validate={str(strict).lower()}")
         pauses = [4, 2, 1]
         while True:

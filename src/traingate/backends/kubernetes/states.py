@@ -140,9 +140,7 @@ class JobState:
         if any(dig(job, "status", "failedIndexes") for job in self.jobs):
             return False
         pods = [pod for pod in self.by_node().values() if not pod.deleted]
-        return (
-            self.suspended or sum(bool(pod.started_at() and pod.started_at(KEEPER)) for pod in pods) < self.shape.nodes
-        )
+        return sum(bool(pod.started_at() and pod.started_at(KEEPER)) for pod in pods) < self.shape.nodes
 
     @property
     def over(self) -> bool:
@@ -209,6 +207,6 @@ class JobState:
                 return Ended(None, Cause.TIME_LIMIT, "the Job reached its deadline (activeDeadlineSeconds)")
             if evicted := re.search(r"Pod \S+/(\S+) has condition DisruptionTarget", failed.get("message", "")):
                 return Ended(None, Cause.PREEMPTED, f"pod {evicted[1]} was evicted")
-        if self.suspended:
+        if self.suspended and any(pod.deleted for pod in self.pods):
             return Ended(None, Cause.PREEMPTED, "the job was suspended, as its queue does to preempt it")
         return None
