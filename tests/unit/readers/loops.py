@@ -53,6 +53,7 @@ sample("json lines", '{"step": 1, "train/loss": 2.5, "train/lr": 0.1}', '{"step"
        '{"step": 2, "train/loss": NaN, "train/lr": 0.1}', loss=[(1, 2.5), (2, NAN)], eval_loss=[(1, 9)])
 sample("a decimal comma", "step 1; loss 2,5; lr 0,001", loss=[(1, 2.5)], lr=[(1, 0.001)])
 sample("no-break spaces", "step\xa01 |\xa0loss\xa02.5", loss=[(1, 2.5)])
+sample("names that look like units", "step 3 tok/s 1500 lr 0.1 ms/batch 250 loss 2.5", loss=[(3, 2.5)], lr=[(3, 0.1)], throughput=[(3, 1500)], step_time=[(3, 0.25)])
 sample("thousands", "step 12,000 | loss 1,234.5 | 1,024 samples/s", loss=[(12000, 1234.5)], throughput=[(12000, 1024)])
 sample("no spaces", "step=1,loss=2.5,lr=0.1", "step=2,loss=2,lr=0.1", loss=[(1, 2.5), (2, 2)])
 sample("wide signs", "step\N{FULLWIDTH COLON}1 loss\N{FULLWIDTH COLON}\N{MINUS SIGN}2.5", loss=[(1, -2.5)])

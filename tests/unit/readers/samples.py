@@ -24,5 +24,5 @@ NO_LOSS = [
     "training will stop if the loss is nan", "check_for_nan_in_loss_and_grad ... True", "loss: info follows", "loss nanoGPT",
     "step_avg:nanms", "File \"loss.py\", line 12, in forward", "[INFO] [loss.py:25] ready", "1 | loss | MSELoss | 0",
     "(loss): CrossEntropyLoss(ignore_index=-100)", "print(f'loss {loss:.4f}')", "glossary 2.5", "loss_fn_time 0.5",
-    "    loss = 0.0", "  loss: 1.0", "ValueError: unknown loss 'inf'", "train_loss = 0.0", "# aim for loss 3.28", "Namespace(spike_loss=inf)", "assert loss == 0.5", "if loss > 10.0:", "'loss': {'gamma': 2.0}",
+    "    loss = 0.0", "  loss: 1.0", "best loss: [inf]", "loss threshold: inf", "val loss, acc: nan", "val losses: [1.0, nan]", "ValueError: unknown loss 'inf'", "train_loss = 0.0", "# aim for loss 3.28", "Namespace(spike_loss=inf)", "assert loss == 0.5", "if loss > 10.0:", "'loss': {'gamma': 2.0}",
 ]

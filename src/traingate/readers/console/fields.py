@@ -18,7 +18,7 @@ _NUMBER = re.compile(
             (?:[eE][-+]?0{{1,3}}(?!0))?
           | (?<![\w./])(?:
                 (?i:nan|infinity|inf)(?!\w|[-./](?!nan|inf)[a-z])
-              | (?:nan|NaN|inf)(?=[A-Z]|step|iter|epoch|loss|slurm|srun)  # glued to the next line
+              | (?:nan|NaN|inf)(?=[A-Z0]|step|iter|epoch|loss|slurm|srun)  # glued to the next line
             )
           | (?<![\w.])\xe2\x88\x9e
         )
@@ -49,6 +49,13 @@ _NAME_BEFORE_COUNTER = re.compile(r"(?i)(.*(?:loss|cost).*?) (?:at|after|for|on|
 _NOT_A_VALUE = re.compile(
     r"\.?(?:ckpt|pth?|pkl|h0|hdf0|keras|safetensors|bin|weights)\b|\.0|[fge]\}|:00(?![0.])| \*{1,2} [\w(]"
 )
+# What may stand between a loss's name and a NaN that has no name of its own: a list, odd signs, or a part's name.
+_LOOSELY_NAMED = re.compile(
+    r"""(?i)(?<![\w-])(?P<name>(?:[a-z][\w/]{0,30}[ _/])?loss)(?:es|@0)?"""
+    r"""(?:\W{0,4}\[[-+0e., ]*+|[^\w.]{1,8}+|[^\w,|]{1,6}+(?P<part>\w{1,12})['"]?[:=(][ '"]?)$""",
+    re.ASCII,
+)
+_NUMBER_FOLLOWS = re.compile(r" {1,12}[-0.]")
 _FARTHEST_NAME = 160
 
 
@@ -67,6 +74,7 @@ class _Gap(NamedTuple):
     meaning: Meaning | None
     evaluating: bool | None  # None where it doesn't say
     assigned: bool
+    is_remark: bool  # prose or a command line, in which no number is a measure
     postponed: Meaning | None  # "loss at step 5: 2.3" names the number after the next
 
 
@@ -84,10 +92,16 @@ def fields_of(shape: str, names: Mapping[str, str], *, evaluating: bool = False)
             meaning = postponed or _unnamed(text, match, last)
         elif text == "/":
             meaning = Meaning(TOTAL, TOTAL) if last and last.meaning.metric == PLACE else None
+        if meaning is None and "0" not in match["number"] and not gap.is_remark:
+            meaning = _loosely_named(shape[max(0, match.start() - _FARTHEST_NAME) : match.start()])
+        # In "lr 0.1 ms/batch 673", what looks like the unit of one number is the name of the next.
+        unit = (match["unit"] or "").strip().replace("\xc2\xb5", "u")
+        if gap.name and _names_the_next(unit, meaning) and _NUMBER_FOLLOWS.match(shape, position):
+            position, unit = match.end("number"), ""
         postponed = gap.postponed or (postponed if text == "/" else None)
         # On a line with a training loss, a time or a rate is the training's, wherever it stands.
         is_loss = meaning is not None and meaning.metric == "loss"
-        last = _field(meaning, match, gap, evaluating=evaluating and (is_loss or not trains))
+        last = _field(meaning, match, unit, gap, evaluating=evaluating and (is_loss or not trains))
         if last:
             trains |= last.meaning.metric == "loss"
             yield last
@@ -119,13 +133,24 @@ def _read_gap(text: str) -> _Gap:
         phases.append(True)
     is_setting = match["sign"] == "=" or (match["sign"] == ":" and name == "loss")
     assigned = is_setting and text.endswith(" ") and before.isspace()
-    return _Gap(name, meaning, phases[-1] if phases else None, assigned, postponed)
+    return _Gap(name, meaning, phases[-1] if phases else None, assigned, bool(is_option or is_remark), postponed)
 
 
 def _last_word_alone(name: str) -> Meaning | None:
     """A name such as `step_time` stands by itself, whatever words came before it."""
     word = name.rpartition(" ")[2]
     return vocabulary.meaning_of(word) if "_" in word else None
+
+
+def _loosely_named(before: str) -> Meaning | None:
+    found = _LOOSELY_NAMED.search(before) if "loss" in before.lower() else None
+    meaning = vocabulary.meaning_of(f"{found['name']}_{found['part'] or ''}") if found else None
+    return meaning._replace(weight=NEVER) if meaning and meaning.metric in {"loss", "eval_loss"} else None
+
+
+def _names_the_next(unit: str, meaning: Meaning | None) -> bool:
+    by_unit = _read_unit(unit)[0]
+    return by_unit is not None and (meaning is None or meaning.metric != by_unit.metric) and unit != "/s"
 
 
 def _unnamed(text: str, match: re.Match[str], last: Field | None) -> Meaning | None:
@@ -139,11 +164,9 @@ def _unnamed(text: str, match: re.Match[str], last: Field | None) -> Meaning | N
     return None
 
 
-def _field(meaning: Meaning | None, match: re.Match[str], gap: _Gap, *, evaluating: bool) -> Field | None:
-    unit = (match["unit"] or "").strip().replace("\xc2\xb5", "u")
+def _field(meaning: Meaning | None, match: re.Match[str], unit: str, gap: _Gap, *, evaluating: bool) -> Field | None:
     by_unit, scale = _read_unit(unit)
     if by_unit and (meaning is None or meaning.metric != by_unit.metric or meaning.vague):
-        # In "loss 2.1 ms/batch 673" the unit is the next number's name, and a loss is never given up for one.
         meaning = meaning if meaning and meaning.metric in {"loss", "eval_loss"} else by_unit
     if meaning is None or not _fits(meaning, match, unit):
         return None
