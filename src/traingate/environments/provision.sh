@@ -48,9 +48,16 @@ tg_find_python() {
   for program in "${tg_pythons[@]}"; do
     if [[ $("$program" -V 2>&1). == Python\ ${tg_version:-3}.* ]]; then tg_base=$(command -v "$program"); return; fi
   done
-  if [[ $tg_uv && $tg_version && -z $tg_on_top ]]; then tg_base=$tg_version; return; fi
-  echo "Error: there is no Python${tg_version:+ $tg_version} here to build the environment on."
-  return 1
+  if [[ $tg_on_top ]] && program=$(command -v python3 || command -v python); then
+    echo "Error: the image has $("$program" -V 2>&1), not $tg_version. Remove the environment's \`python\`, or correct it."
+    return 1
+  elif [[ -z $tg_uv || -z $tg_version ]]; then
+    echo "Error: there is no Python${tg_version:+ $tg_version} here. Install it, or have uv and name a \`python\` for it to fetch."
+    return 1
+  fi
+  # An image with no Python has nothing to build on top of, and no home folder that lasts.
+  [[ -z $tg_on_top ]] || export UV_PYTHON_INSTALL_DIR=${UV_PYTHON_INSTALL_DIR:-$TRAINGATE_CACHE/pythons}
+  tg_base=$tg_version tg_on_top=
 }
 
 # tg_pip VENV ARGUMENTS: `pip install`, by uv if it is here.
@@ -147,7 +154,7 @@ tg_build_project() {
 # An image's tag can come to mean another Python, and one disk can serve two kinds of processor.
 tg_use_environment() {
   local tg_built version name=$tg_environment-$HOSTTYPE
-  [[ -z $tg_on_top ]] || { version=$(python3 -V || python -V || :) 2>/dev/null; name=$name-${version##* }; }
+  [[ -z $tg_on_top ]] || { version=$({ python3 -V || python -V || :; } 2>/dev/null); name=$name-${version##* }; }
   tg_once "$TRAINGATE_CACHE/environments/$name" tg_build_environment
   if [[ ! -x $tg_built/bin/python ]]; then
     rm -f "$TRAINGATE_CACHE/environments/$name.ready"

@@ -111,6 +111,20 @@ def test_a_python_version_that_cannot_be_had_fails_and_one_that_can_is_used(proj
     assert (code != 0, "3.99" in said, "started" in said) == (True, True, False)
 
 
+def test_in_an_image_with_no_python_uv_finds_the_named_one_and_another_version_is_refused(project, tmp_path):
+    own = "{}.{}".format(*sys.version_info)
+    code, said = run(project.root, job(environment={"python": "3.99"}, image="any"))
+    assert (code, "the image has Python" in said) == (1, True)
+    (bare := tmp_path / "bin").mkdir()
+    for program in ("bash", "cat", "chmod", "mkdir", "mv", "rm", "sleep"):
+        (bare / program).symlink_to(shutil.which(program))
+    (bare / f"python{own}").symlink_to(os.path.realpath(sys.executable))  # in the place of a download
+    assert run(project.root, job("alpha", environment={"python": own}, image="any"), {"PATH": str(bare)}) == (
+        0,
+        "alpha 2.0",
+    )
+
+
 def test_pip_in_a_test_installs_into_its_environment(project):
     code, said = run(project.root, job('pip install -q gamma; ls "$VIRTUAL_ENV/bin/gamma"', environment={}))
     assert (code, "the cache" in said) == (0, True)
