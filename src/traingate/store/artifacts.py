@@ -9,8 +9,8 @@ from pathlib import Path
 from traingate.model.causes import Cause
 from traingate.model.errors import InfrastructureError, UsageError
 
-# For each kind of URL, the package that speaks it and the extra of traingate that installs it.
-_STORES = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs")}
+# For each kind of URL, the package that speaks it.
+_STORES = {"s3": "s3fs", "gs": "gcsfs"}
 # Copied last, so that a copy which has it is whole.
 _RESULT = "result.json"
 
@@ -22,9 +22,9 @@ def check_destination(destination: str) -> None:
         return
     if scheme not in _STORES or not rest.partition("/")[0]:
         raise UsageError(f"artifacts: {destination!r} is not a folder, s3://BUCKET/PATH or gs://BUCKET/PATH.")
-    package, extra = _STORES[scheme]
+    package = _STORES[scheme]
     if importlib.util.find_spec(package) is None:
-        raise UsageError(f"artifacts: {scheme}:// needs the package {package}: pip install 'traingate[{extra}]'")
+        raise UsageError(f"artifacts: {scheme}:// needs the package {package}: pip install {package}")
 
 
 def keep_copy(folder: Path, destination: str, root: Path) -> str:

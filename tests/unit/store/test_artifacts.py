@@ -42,7 +42,7 @@ def test_a_place_that_is_no_folder_or_bucket_is_refused(place):
         check_destination(place)
 
 
-def test_a_missing_extra_is_named(monkeypatch):
+def test_a_missing_package_is_named(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda _: None)
-    with pytest.raises(UsageError, match=r"pip install 'traingate\[gcs\]'"):
+    with pytest.raises(UsageError, match="pip install gcsfs"):
         check_destination("gs://bucket/runs")
