@@ -5,7 +5,7 @@ import random
 import subprocess
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +16,14 @@ from tests.support.processes import marked_processes
 from tests.support.project import wait_until
 
 ENGINES = ("docker", "podman")
+
+
+def _soon(victims: Callable[[], list[str]]) -> list[str]:
+    """Jobs are short, so a fault waits a little for one to hit."""
+    deadline = time.monotonic() + 15
+    while not (found := victims()) and time.monotonic() < deadline:
+        time.sleep(0.3)
+    return found
 
 
 @dataclass
@@ -30,7 +38,7 @@ class Labs:
     def kill_node(self, dice: random.Random) -> bool:
         """Pull the plug of a Slurm node that runs a job, and boot it again."""
         with self.turn:
-            if not (busy := self.slurm.as_user("squeue", "-h", "-t", "RUNNING", "-o", "%B").split()):
+            if not (busy := _soon(lambda: self.slurm.as_user("squeue", "-h", "-t", "RUNNING", "-o", "%B").split())):
                 return False
             node = dice.choice(busy)
             self.slurm.script("node-kill", node)
@@ -45,11 +53,14 @@ class Labs:
 
     def evict_pod(self, dice: random.Random) -> bool:
         """The Kubernetes lab can't lose its only node, so a pod is evicted as from one that is drained."""
-        if not (pods := [pod for pod in self.kubernetes.items("pods") if pod["status"]["phase"] == "Running"]):
+        if not (pods := _soon(self._running_pods)):
             return False
-        name = dice.choice(pods)["metadata"]["name"]
+        name = dice.choice(pods)
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
         return self.kubernetes.call("POST", f"pods/{name}/eviction", eviction) is not None
+
+    def _running_pods(self) -> list[str]:
+        return [pod["metadata"]["name"] for pod in self.kubernetes.items("pods") if pod["status"]["phase"] == "Running"]
 
     def leftovers(self) -> list[str]:
         found = [f"slurm: {left}" for left in self.slurm.leftovers()]
