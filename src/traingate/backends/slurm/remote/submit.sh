@@ -21,7 +21,8 @@ send() {
   local id
   echo "$record queued $(date +%s.%N)" >slurm.log
   if id=$(umask "$users_umask"; trap - HUP PIPE; sbatch --parsable job.sh 2>refusal); then
-    id=${id##*$'\n'} id=${id%%;*}
+    # The last word, as in `6;cluster`: a site's wrapper may say more, or drop `--parsable`.
+    id=${id##*[[:space:]]} id=${id%%;*}
     echo "$id" >id.new && mv id.new id
   else
     # sbatch can time out, or die, after the controller took the job.
