@@ -77,9 +77,12 @@ def _upload(folder: Path, files: list[Path], url: str) -> None:
 
     try:
         store, prefix = fsspec.url_to_fs(url, skip_instance_cache=True)
+        for file in files[:-1][:1]:  # a wrong address or key is found by one file, not by a thousand
+            put(file)
         with ThreadPoolExecutor(8) as pool:
-            list(pool.map(put, files[:-1]))
-        for file in files[-1:]:
+            first_tries = {file: pool.submit(put, file) for file in files[1:-1]}
+        # A store that is busy refuses some, so those are tried once more, alone.
+        for file in [*(file for file, tried in first_tries.items() if tried.exception()), *files[-1:]]:
             put(file)
     except Exception as error:  # each store's client library has exceptions of its own, with no common base
         cause = Cause.AUTH if isinstance(error, PermissionError) else None

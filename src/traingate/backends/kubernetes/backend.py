@@ -82,6 +82,8 @@ class KubernetesBackend(Backend[KubernetesTarget]):
             # The output is here, so a failure to delete is no reason to doubt the test. `close` tries again.
             with contextlib.suppress(InfrastructureError):
                 await self._session.delete(launch.id)
+        if loss := self._follower(launch).loss:  # also for a job that was stopped because it had done enough
+            raise InfrastructureError(loss)
 
     async def close(self, *, finished: bool) -> None:
         for follower in self._followers.values():

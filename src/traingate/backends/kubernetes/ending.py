@@ -15,9 +15,9 @@ _NEVER_LAUNCHED = {
     "no-tree": Ended(None, None, "the working tree could not be unpacked in the pod; its log says why"),
 }
 _LOSSES = {
-    "none": "was gone before its output was collected",
-    "damaged": "not all of its output could be packed; is the node's disk full?",
-    "part": "its log and output were too large to keep, and were not collected within {}; "
+    "none": "pod {pod} was gone before its output was collected",
+    "damaged": "not all the output of pod {pod} could be packed; is its node's disk full?",
+    "part": "the log and output of pod {pod} were too large to keep, and were not collected within {hold}; "
     "run `wait` sooner, or raise the target's `hold`",
 }
 _STOPPED = 143
@@ -75,7 +75,8 @@ def _explanations(state: JobState, nodes: Sequence[Node], stopped: bool, hold: f
         yield Ended(record.code)
     if cut_short or lost_pods:
         yield _interruption(cut_short, stopped)
-    yield from _losses(nodes, hold)
+    if loss := first_loss(nodes, hold):
+        yield Ended(None, None, f"the test exited with 0, but {loss}")
 
 
 def _deletions(state: JobState, cut_short: Sequence[Node], lost_pods: bool) -> Iterator[Ended]:
@@ -95,8 +96,9 @@ def _interruption(cut_short: Sequence[Node], stopped: bool) -> Ended:
     return Ended(None, Cause.KILLED, "the job was stopped from outside")
 
 
-def _losses(nodes: Sequence[Node], hold: float) -> Iterator[Ended]:
-    """A NaN may be in what is missing, so such a job never passes."""
+def first_loss(nodes: Sequence[Node], hold: float) -> str | None:
+    """What a pod could not hand over. A NaN may be in that, so such a job never passes."""
     for node in nodes:
         if loss := _LOSSES.get(node.delivery.extent):
-            yield Ended(None, None, f"pod {node.pod.name} exited with 0, but {loss.format(duration_text(hold))}")
+            return loss.format(pod=node.pod.name, hold=duration_text(hold))
+    return None

@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from traingate.backends.kubernetes.ending import Node, ending
+from traingate.backends.kubernetes.ending import Node, ending, first_loss
 from traingate.backends.kubernetes.frames import Delivery
 from traingate.backends.kubernetes.layout import Shape
 from traingate.backends.kubernetes.link import Link
@@ -36,6 +36,7 @@ class Follower:
         self._not_before: float | None = None  # the last moment at which the job was known to wait
         self.stopped = False
         self.told_all = False
+        self.loss: str | None = None
 
     def just_submitted(self) -> None:
         self._not_before = time.monotonic()
@@ -111,6 +112,7 @@ class Follower:
         while True:
             nodes = [Node(state.pod(link.pod.name) or link.pod, link.delivery) for link in links]
             if self.stopped or time.monotonic() > give_up or all(node.is_explained for node in nodes):
+                self.loss = first_loss(nodes, self._target.hold)
                 return ending(state, nodes, stopped=self.stopped, hold=self._target.hold)
             state = await self._look(0.5)
 
