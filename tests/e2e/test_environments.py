@@ -42,6 +42,19 @@ def test_each_step_is_done_once_and_the_result_names_the_locked_versions(project
     assert (project.cli("install").code, steps(project)) == (0, ["install", "prepare", "install"])
 
 
+def test_an_environment_that_two_targets_use_is_installed_on_each(project):
+    project.suite(
+        {
+            "targets": {name: {"backend": "local", "data_dir": name} for name in ("one", "two")},
+            "environments": {"ml": {"requirements": "requirements.in", "post_install": "echo install >> steps"}},
+            "tests": {name: {"environment": "ml", "target": name, "run": "true"} for name in ("one", "two")},
+        }
+    )
+    installed = project.cli("install")
+    assert (installed.code, steps(project)) == (0, ["install", "install"])
+    assert "install ml (2)" in installed.err
+
+
 def test_drift_fails_the_check_with_its_difference_and_stops_a_run(project):
     assert project.run().code == 0
     project.write("requirements.in", "alpha\ngamma")

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -39,6 +39,7 @@ class Provisioner:
         self._steps: dict[str, list[Step]] = {}
         self._turns: dict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._failures: dict[Path, TestResult | None] = {}  # of the steps that were run; None for a success
+        self._names = Counter[str]()
         self._has_unfit_lock = False
 
     def resolve(self, job: Job) -> Job:
@@ -88,11 +89,17 @@ class Provisioner:
         note = self._note(test, chain[-1])
         async with self._turns[note]:
             if note not in self._failures and not self._is_there(test, chain[-1]):
-                result = await run_job(job_of(chain, test))
+                result = await run_job(self._named_apart(job_of(chain, test)))
                 self._failures[note] = None if result.status is Status.PASSED else result
                 if result.status is Status.PASSED:
                     self._write(note, result.name)
         return self._failures.get(note)
+
+    def _named_apart(self, job: Job) -> Job:
+        """A run files results by name, and one environment may be installed for several targets or images."""
+        self._names[job.name] += 1
+        count = self._names[job.name]
+        return job if count == 1 else replace(job, name=f"{job.name} ({count})")
 
     def _is_there(self, job: Job, step: "Step") -> bool:
         # Asking a cluster costs a turn in its queue, so there the note is believed. The prelude mends a stale one.
