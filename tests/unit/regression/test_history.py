@@ -15,8 +15,10 @@ from traingate.cli.main import traingate
 from traingate.judge.regression.shifts import FALSE_SHIFTS, shifts
 from traingate.model.errors import UsageError
 from traingate.model.hardware import Device, Provenance
+from traingate.model.job import Job
 from traingate.store import runs
 from traingate.store.history import trend
+from traingate.store.journal import Entry, Journal
 from traingate.store.runs import RunFolder, runs_of
 
 
@@ -168,6 +170,14 @@ def test_pruning_names_what_it_deletes_and_spares_what_is_in_use_or_the_users(ro
     assert [run.id for run in runs_of(root)] == [detached.id, watched.id, newest.id]
     assert linked.read_result().id == linked.id
     assert len(trend(root, "train")) == 2
+
+
+def test_pruning_spares_a_run_whose_job_could_not_be_stopped(root):
+    run = add_run(root, status="error")
+    Journal(run).save_entry(Entry(label="train", job=Job(name="train"), submitted=True))
+    assert f"kept {run.id}" in said("prune", "--keep", "0")
+    Journal(run).save_result("train", run.read_result().tests[0])
+    assert f"deleted {run.id}" in said("prune", "--keep", "0")
 
 
 def test_pruning_by_age_keeps_the_young_and_needs_to_be_told_what_to_keep(root):
