@@ -24,21 +24,10 @@ CREATE TABLE IF NOT EXISTS results (
     final_loss REAL, step_time REAL, dirty INTEGER NOT NULL, attempts INTEGER NOT NULL, hardware TEXT NOT NULL,
     flags TEXT NOT NULL
 );
-CREATE INDEX IF NOT EXISTS results_by_test ON results (test, run);
 CREATE INDEX IF NOT EXISTS results_by_run ON results (run);
 """
 _CHANGING_FLAGS = re.compile(r"--(?:set|against) (?:'[^']*'|\S)+")
 _VERDICTS = (Status.PASSED, Status.FAILED, Status.ERROR)
-
-
-def trend(root: Path, name: str) -> list[TrendPoint]:
-    """One test's results, oldest first."""
-    return _read(root, name).get(name, [])
-
-
-def trends(root: Path) -> dict[str, list[TrendPoint]]:
-    """Each test's results, oldest first. Tests that were skipped or cancelled have none."""
-    return _read(root, None)
 
 
 def _points(result: Result) -> Iterator[tuple[str, TrendPoint]]:
@@ -63,32 +52,32 @@ def _points(result: Result) -> Iterator[tuple[str, TrendPoint]]:
         )
 
 
-def _read(root: Path, name: str | None) -> dict[str, list[TrendPoint]]:
+def trends(root: Path) -> dict[str, list[TrendPoint]]:
+    """Each test's results, oldest first. Tests that were skipped or cancelled have none."""
     runs = root / ".traingate" / "runs"
     if not runs.is_dir():
         return {}
     path = runs.with_name(f"history-{INDEX_VERSION}.sqlite")
     for _ in range(2):
         try:
-            return _query(path, runs, name)
+            return _query(path, runs)
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_FULL):
                 break
             with suppress(OSError):
                 path.unlink()
     # A read-only checkout or a full disk still has a history.
-    return _query(":memory:", runs, name)
+    return _query(":memory:", runs)
 
 
-def _query(path: Path | str, runs: Path, name: str | None) -> dict[str, list[TrendPoint]]:
+def _query(path: Path | str, runs: Path) -> dict[str, list[TrendPoint]]:
     found = defaultdict(list)
     with closing(sqlite3.connect(path, timeout=_PATIENCE_S, isolation_level=None)) as index:
         index.execute("PRAGMA synchronous = OFF")  # what a crash damages is rebuilt
         index.executescript(f"BEGIN IMMEDIATE; {_SCHEMA}")
         _catch_up(index, runs)
         index.execute("COMMIT")
-        where, values = ("", ()) if name is None else ("WHERE test = ?", (name,))
-        rows = index.execute(f"SELECT * FROM results {where} ORDER BY run, rowid", values)
+        rows = index.execute("SELECT * FROM results ORDER BY run, rowid")
         for test, run, commit, started_at, status, loss, seconds, dirty, *rest in rows:
             found[test].append(TrendPoint(run, commit, started_at, Status(status), loss, seconds, bool(dirty), *rest))
     return dict(found)

@@ -17,7 +17,7 @@ from traingate.model.errors import UsageError
 from traingate.model.hardware import Device, Provenance
 from traingate.model.job import Job
 from traingate.store import runs
-from traingate.store.history import trend
+from traingate.store.history import trends
 from traingate.store.journal import Entry, Journal
 from traingate.store.runs import RunFolder, runs_of
 
@@ -50,34 +50,34 @@ def said(*arguments):
 def test_the_index_is_rebuilt_from_the_results(root, damage):
     for loss in (1, 2, 3):
         add_run(root, loss=loss)
-    before = trend(root, "train")
+    before = trends(root)["train"]
     (index,) = root.glob(".traingate/*.sqlite")
     damage(index)
-    assert trend(root, "train") == before
+    assert trends(root)["train"] == before
     assert [point.final_loss for point in before] == [1, 2, 3]
     assert index.read_bytes().startswith(b"SQLite")
 
 
 def test_an_index_of_the_first_version_is_read_and_added_to(root):
     add_run(root)
-    trend(root, "train")
+    trends(root)
     with closing(sqlite3.connect(root / ".traingate/history-1.sqlite")) as index:
         stamp = index.execute("SELECT * FROM runs").fetchone()
         index.executescript("DROP TABLE runs; DROP TABLE results;" + (REPO / "tests/frozen/history-1.sql").read_text())
         index.execute("INSERT INTO runs VALUES (?, ?)", stamp)
         index.commit()
     add_run(root)
-    old, new = trend(root, "train")
+    old, new = trends(root)["train"]
     assert (old.commit, old.final_loss, old.step_time, old.attempts, new.final_loss) == ("c0ffee", 7.5, 0.25, 2, 2.0)
 
 
 def test_the_index_follows_results_that_come_change_and_go(root):
     gone, damaged, detached = add_run(root), add_run(root), add_run(root, status="running")
-    assert len(trend(root, "train")) == 2
+    assert len(trends(root)["train"]) == 2
     shutil.rmtree(gone.path)
     (damaged.path / "result.json").write_text("{")
     detached.write_result(result_of(judged("train", "failed"), id=detached.id), {})
-    assert [(point.run_id, point.status) for point in trend(root, "train")] == [(detached.id, "failed")]
+    assert [(point.run_id, point.status) for point in trends(root)["train"]] == [(detached.id, "failed")]
 
 
 def test_flaky_means_another_verdict_on_the_same_code_or_a_pass_after_a_retry(root):
@@ -169,7 +169,7 @@ def test_pruning_names_what_it_deletes_and_spares_what_is_in_use_or_the_users(ro
         assert f"deleted {old.id}" in said("prune", "--keep", "1")
     assert [run.id for run in runs_of(root)] == [detached.id, watched.id, newest.id]
     assert linked.read_result().id == linked.id
-    assert len(trend(root, "train")) == 2
+    assert len(trends(root)["train"]) == 2
 
 
 def test_pruning_spares_a_run_whose_job_could_not_be_stopped(root):
