@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,9 +20,9 @@ from traingate.runner.architectures import Architectures
 from traingate.runner.checkout import project_id
 from traingate.runner.context import Backends
 from traingate.runner.masking import Masker
-from traingate.runner.needs import needs_of, probe
 from traingate.runner.options import RunOptions
 from traingate.runner.planning import plan_run
+from traingate.runner.prerequisites import prerequisites_of, probe
 from traingate.store.runs import new_run_id
 from traingate.store.settings import remembered
 from traingate.suite import Placement, Selection, Suite
@@ -49,10 +49,11 @@ def examine(suite: Suite | None, target: str | None, arch: Arch | None) -> tuple
     given = next((job.target.devices for job in here if isinstance(job.target, LocalTarget)), None)
     wanted = arch or next((job.target.arch for job in here if job.target.arch), None)
     inventory, found = _machine(wanted if here else None, given, needed=bool(here))
-    probes += [found, *needs_of(jobs, suite.root, devices_known=found.status != "failed"), _disk(suite.root)]
+    probes += [found, *prerequisites_of(jobs, suite.root, devices_known=found.status != "failed"), _disk(suite.root)]
     probes += _refusals(suite, jobs, target, arch, probes)
-    probes += asyncio.run(_targets(suite, places))
-    masker = Masker(os.environ[name] for name in suite.contents.secrets if os.environ.get(name))
+    secrets = {name: os.environ[name] for name in suite.contents.secrets if os.environ.get(name)}
+    probes += asyncio.run(_targets(suite, places, secrets))
+    masker = Masker(secrets.values())
     return inventory, [masker.struct(each) for each in dict.fromkeys(probes)]
 
 
@@ -126,8 +127,7 @@ def _refusals(
     yield from (new for new in attempts if new.status == whole.status and new.message not in said)
 
 
-async def _targets(suite: Suite, jobs: Sequence[Job]) -> list[Probe]:
-    secrets = {name: os.environ[name] for name in suite.contents.secrets if os.environ.get(name)}
+async def _targets(suite: Suite, jobs: Sequence[Job], secrets: Mapping[str, str]) -> list[Probe]:
     backends = Backends(Workspace(new_run_id(), suite.name, project_id(suite.root, suite.name), suite.root, secrets))
 
     async def one(job: Job) -> list[Probe]:

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.repository import commit, fingerprint, git
 from traingate.model.errors import UsageError
-from traingate.runner.against import checkout
+from traingate.runner.other_commit import checkout
 
 
 @pytest.fixture

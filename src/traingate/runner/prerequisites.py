@@ -28,7 +28,7 @@ def probe(name: str, attempt: Callable[[], str]) -> Probe:
         return Probe(name, "failed", str(error))
 
 
-def needs_of(jobs: Sequence[Job], root: Path, *, devices_known: bool) -> Iterator[Probe]:
+def prerequisites_of(jobs: Sequence[Job], root: Path, *, devices_known: bool) -> Iterator[Probe]:
     yield from _secrets(jobs)
     used = (Inputs(root, job.environment_name or "", job.environment, job.arch) for job in jobs if job.environment)
     for path, inputs in {inputs.lock: inputs for inputs in used}.items():
