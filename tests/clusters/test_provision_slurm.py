@@ -3,9 +3,9 @@
 import shutil
 
 import pytest
-from tests.support.slurm import slurm_cluster, write_suite
 
 from tests.support.provision import SAMPLED, assert_provided, counting, write_provided
+from tests.support.slurm import slurm_cluster, write_suite
 from tests.support.vendor_tools import Tools
 
 pytestmark = pytest.mark.xdist_group("slurm")

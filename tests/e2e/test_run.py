@@ -122,6 +122,18 @@ def test_a_closed_pipe_does_not_end_the_run(project):
     assert json.loads((project.root / "out/result.json").read_text())["status"] == "passed"
 
 
+def test_what_setup_prints_is_in_the_log_but_is_no_evidence_of_training(project):
+    tests = {
+        "idle": {"setup": TRAINS, "run": "true"},
+        "real": {"setup": "echo ready, loss nan", "run": TRAINS, "checks": {"log": {"contains": ["ready"]}}},
+        "broken": {"setup": "python -c 'import no_such_package'", "run": TRAINS},
+    }
+    project.suite({"tests": tests})
+    ran = project.run()
+    assert ran.statuses == {"idle": "error", "real": "passed", "broken": "failed"}
+    assert ran.tests["broken"]["diagnosis"]["cause"] == "dependency"
+
+
 def test_detach_is_refused_on_this_machine(project):
     project.suite({"tests": {"t": {"run": "touch ran"}}})
     ran = project.cli("run", "--detach")

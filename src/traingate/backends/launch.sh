@@ -158,7 +158,7 @@ for tg_folder in "$TRAINGATE_OUTPUT" "$TRAINGATE_SCRATCH"; do [[ -d $tg_folder ]
 [[ -d $TRAINGATE_DATA ]] || mkdir -p "$TRAINGATE_DATA" 2>/dev/null || :
 export "${tg_env[@]}"
 eval "$tg_prelude" </dev/null
-CDPATH= cd -- "$tg_cwd"
+CDPATH= cd -- "$tg_cwd" 2>/dev/null || { echo "Error: the test's cwd, $tg_cwd, is not a folder in $PWD"; exit 1; }
 set +euo pipefail
 trap - EXIT
 

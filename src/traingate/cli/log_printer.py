@@ -14,7 +14,6 @@ import click
 from traingate.model.errors import TraingateError, UsageError, did_you_mean
 from traingate.model.progress import Unobserved
 from traingate.model.result import TestResult
-from traingate.model.verdict import Status
 from traingate.reports.text import plain
 from traingate.store.journal import Journal
 from traingate.store.runs import LOG_NAME, RunFolder
@@ -31,7 +30,7 @@ def print_logs(folder: RunFolder, name: str | None, *, follow: bool) -> None:
         raise UsageError(f"Run {folder.id} has no test{f' {name!r}' if name else 's'}.{nearest}")
     journal = Journal(folder)
     watcher = None
-    if result.status is Status.RUNNING and not folder.is_watched():
+    if result.is_running and not folder.is_watched():
         if follow and journal.schedule().detach:
             watcher = _watch_in_background(folder)
         else:
@@ -52,7 +51,9 @@ def print_logs(folder: RunFolder, name: str | None, *, follow: bool) -> None:
 
 
 def _is_named(test: TestResult, name: str) -> bool:
-    return name in (test.label, test.name, test.name.partition("/")[0]) or fnmatchcase(test.name, name)
+    return name in (test.label, test.name, test.name.partition("/")[0]) or fnmatchcase(
+        test.name, name.replace("[", "[[]")
+    )
 
 
 def _logs_of(folder: RunFolder, test: TestResult) -> Iterator[tuple[str, Path]]:

@@ -21,11 +21,10 @@ def show_result(result: Result, folder: Path | None, as_json: bool) -> int:
     """Returns the exit code."""
     github.publish(result, folder, sys.stderr)
     # The id of a detached run stands alone on standard output, for `RUN=$(traingate run --detach)`.
-    detached = any(test.status is Status.RUNNING for test in result.tests)
-    print_result(result, folder, sys.stderr if as_json or detached else sys.stdout)
+    print_result(result, folder, sys.stderr if as_json or result.is_running else sys.stdout)
     if as_json:
         print_json(result)
-    elif detached:
+    elif result.is_running:
         click.echo(result.id)
     return result.exit_code
 

@@ -104,6 +104,11 @@ class Result(Struct, frozen=True, kw_only=True):
     commit: str | None = None
     exit_code: int = 0
 
+    @property
+    def is_running(self) -> bool:
+        """Whether `wait` has something to finish. A detached run's status is `error` if one job was refused."""
+        return Status.RUNNING in (self.status, *(test.status for test in self.tests))
+
 
 EXIT_CODES = {
     Status.PASSED: 0,

@@ -10,6 +10,8 @@ from traingate.backends.base import Backend, open_backend
 from traingate.model.job import Job
 from traingate.model.launch import Workspace
 from traingate.model.progress import Observer
+from traingate.model.result import TestResult
+from traingate.model.verdict import Status
 from traingate.runner.masking import Masker
 from traingate.store.journal import Journal, Schedule
 from traingate.store.runs import RunFolder
@@ -42,6 +44,11 @@ class RunContext:
 
     def __post_init__(self) -> None:
         self.journal = Journal(self.folder)
+
+    def settle(self, label: str, result: TestResult) -> None:
+        """Save a test's result, unless its job may still run: `wait` and `cancel` find only tests that have none."""
+        if result.status is not Status.RUNNING and label not in self.left_behind:
+            self.journal.save_result(label, self.masker.struct(result))
 
     @property
     def root(self) -> Path:

@@ -17,8 +17,8 @@ from traingate.model.launch import Workspace
 from traingate.model.target import ContainerTarget, LocalTarget
 from traingate.model.units import Arch
 from traingate.runner.architectures import Architectures
-from traingate.runner.checkout import project_id
 from traingate.runner.context import Backends
+from traingate.runner.git_facts import project_id
 from traingate.runner.masking import Masker
 from traingate.runner.options import RunOptions
 from traingate.runner.planning import plan_run

@@ -137,7 +137,8 @@ class Flight:
 
     def _note_end(self, ended: Ended) -> None:
         self._entry.ended = self._ending(ended)
-        if self._entry.label not in self._run.left_behind:  # else a later `wait` may still learn its real end
+        # Else a later `wait` must follow it anew: to learn its real end, or to see the attempt that failed.
+        if self._entry.label not in self._run.left_behind and not self._final:
             self._save()
 
     def _ending(self, ended: Ended) -> Ending:
@@ -158,6 +159,7 @@ class Flight:
         problem = await _within(seconds, self._backend.stop(self._watch.launch))
         if problem and self._entry.submitted:
             self._run.left_behind.add(self._entry.label)
+            self._lost_output = problem
             note = f"{self._entry.label} may still be running (`wait` or `cancel` picks up run {self._run.folder.id})"
             self._run.observer.noted(self._run.masker.text(f"{note}: {problem}"))
 
@@ -166,7 +168,8 @@ class Flight:
         began = time.monotonic()
         launch = self._watch.launch
         if not self._entry.ended:
-            self._watch.begin_stop(CANCELLED)
+            if self._entry.submitted:
+                self._watch.begin_stop(CANCELLED)
             await self._stop(_CANCEL_STOP_S)
             ended = Ended(None)
             if self._pump:
@@ -175,12 +178,15 @@ class Flight:
                     ended = self._pump.result()
             with suppress(InfrastructureError):  # a full disk must not keep the job from being removed
                 self._entry.ended = self._ending(ended)
-        await _within(max(0.5, began + _CANCEL_COLLECT_S - time.monotonic()), self._backend.collect(launch))
+        seconds = max(0.5, began + _CANCEL_COLLECT_S - time.monotonic())
+        self._lost_output = await _within(seconds, self._backend.collect(launch))
 
     def _conclude(self) -> Judged:
         assert self._entry.ended
-        judged = self._final or self._judge(self._entry.ended)
-        if self._lost_output and judged.result.status is Status.PASSED:
+        last = self._judge(self._entry.ended)  # in any case, since that masks its output
+        judged = self._final or last
+        # A crash or a NaN has a diagnosis, and stands. Any other verdict may rest on what is missing.
+        if self._lost_output and judged.result.status in (Status.PASSED, Status.FAILED) and not judged.result.diagnosis:
             reason = f"its output could not be fetched, so evidence may be missing: {self._lost_output}"
             return judged.having(status=Status.ERROR, reason=self._run.masker.text(reason))
         return judged

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from traingate.model.launch import Output
-from traingate.runner.masking import Masker
+from traingate.runner.masking import MASK, SHORTEST_SECRET, Masker
 
 _LONGEST_LINE = 1 << 16  # of one rank among several; a longer one is cut, so that the others' lines can pass
 _LINE_ENDS = re.compile(rb"\r+\n?")
@@ -30,7 +30,8 @@ class LogJoiner:
     def finish(self) -> Iterator[bytes]:
         while self._held:
             stream, held = self._held.popitem()
-            yield self._join(stream, self._masker.split(held, final=True)[0])
+            # A rank may have been stopped in the middle of a secret.
+            yield self._join(stream, MASK if len(held) >= SHORTEST_SECRET else held)
             if self._open_lines.get(stream):
                 yield self._join(stream, b"\n")
 

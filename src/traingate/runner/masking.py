@@ -40,11 +40,11 @@ class Masker:
             return value
         return msgspec.convert(self._builtins(msgspec.to_builtins(value)), type(value))
 
-    def split(self, data: bytes, *, final: bool = False) -> tuple[bytes, bytes]:
+    def split(self, data: bytes) -> tuple[bytes, bytes]:
         """Mask part of a stream. Also returns the end that may be a secret's beginning, to go before the next part."""
         if not self._pattern:
             return data, b""
-        held = len(data) if final else min(self._beginning(data, spelling) for spelling in self._spellings)
+        held = min(self._beginning(data, spelling) for spelling in self._spellings)
         pieces, done = [], 0
         for match in self._pattern.finditer(data):
             if match.start() >= held:

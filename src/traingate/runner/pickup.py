@@ -13,8 +13,8 @@ from traingate.model.launch import Launch, Workspace
 from traingate.model.progress import Observer
 from traingate.model.result import EXIT_CODES
 from traingate.model.verdict import Status
-from traingate.runner.checkout import project_id
 from traingate.runner.context import Backends, RunContext
+from traingate.runner.git_facts import project_id
 from traingate.runner.interrupts import noting_signals
 from traingate.runner.masking import Masker
 from traingate.runner.provision import Provisioner
@@ -68,7 +68,7 @@ def _take_over(folder: RunFolder, journal: Journal, watching: Watching) -> Finis
 def _has_work(folder: RunFolder, journal: Journal) -> bool:
     if not journal.has_schedule():  # made by `check` or `report`
         return False
-    if not folder.has_result() or folder.read_result().status is Status.RUNNING:
+    if not folder.has_result() or folder.read_result().is_running:
         return True
     return bool(journal.unfinished())
 

@@ -18,11 +18,11 @@ from traingate.model.result import EXIT_CODES, Result, TestResult, overall
 from traingate.model.target import SlurmTarget
 from traingate.model.verdict import Status
 from traingate.reports import render_reports
-from traingate.runner.against import checkout
-from traingate.runner.checkout import commit_of, project_id
 from traingate.runner.context import Backends, RunContext
+from traingate.runner.git_facts import commit_of, project_id
 from traingate.runner.interrupts import noting_signals
 from traingate.runner.masking import Masker
+from traingate.runner.other_commit import checkout
 from traingate.runner.planning import RunPlan
 from traingate.runner.provision import Provisioner
 from traingate.runner.scheduler import Scheduler, slots_of
@@ -83,7 +83,7 @@ def conduct(
         try:
             return (tests := await scheduler.run(is_cancelled))
         finally:
-            finished = not run.left_behind and not _any_running(tests)
+            finished = not run.left_behind and all(test.status is not Status.RUNNING for test in tests)
             await _close(run, finished, _CLOSE_WHEN_CANCELLED_S if signals else _CLOSE_S)
 
     scheduler = Scheduler(run, provisioner, ref_tree)
@@ -131,7 +131,7 @@ def _schedule(plan: RunPlan) -> Schedule:
         dirty=dirty,
         jobs=plan.jobs,
         settled=plan.settled,
-        secrets=tuple(plan.secrets),
+        secrets=tuple(plan.masked),
         no_tests_called_for=plan.no_tests_called_for,
         slots=options.jobs,
         repeat=options.repeat,
@@ -143,10 +143,6 @@ def _schedule(plan: RunPlan) -> Schedule:
         rerun_flags=tuple(options.rerun_flags()),
         command=tuple(options.command),
     )
-
-
-def _any_running(tests: Sequence[TestResult]) -> bool:
-    return any(test.status is Status.RUNNING for test in tests)
 
 
 async def _close(run: RunContext, finished: bool, seconds: float) -> None:
@@ -181,7 +177,7 @@ def _result(run: RunContext, tests: Sequence[TestResult], status: Status) -> Res
 
 def _publish(run: RunContext, result: Result) -> Result:
     _write(run, result)
-    if _any_running(result.tests):
+    if result.is_running:
         return result
     for destination in sorted({job.target.artifacts for job in run.schedule.jobs if job.target.artifacts}):
         try:

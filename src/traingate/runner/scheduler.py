@@ -86,8 +86,7 @@ class Scheduler:
             result = (await trial.cancel(entry)).result
         except TraingateError as error:
             result = errored(entry.job.name, error)
-        if entry.label not in self._run.left_behind:
-            self._run.journal.save_result(entry.label, self._run.masker.struct(result))
+        self._run.settle(entry.label, result)
         return entry.label, result
 
     async def _poll(self, is_cancelled: Callable[[], bool]) -> None:
@@ -115,6 +114,8 @@ class Scheduler:
             result = self._run.journal.result(slot.label) or await self._result(slot)
         except TraingateError as error:
             result = errored(slot.job.name, error)
+        except Exception as error:  # noqa: BLE001 - one test's odd log or folder must not cost the others' results
+            result = slot.unjudged(Status.ERROR, f"traingate itself failed on this test: {error!r}")
         self._record(slot, result)
         if self._schedule.fail_fast and result.status in (Status.FAILED, Status.ERROR) and not self._halted:
             self.failed_first = slot.label
@@ -158,7 +159,7 @@ class Scheduler:
             key = f"{scratch}-{side}" + ("" if self._scratch.is_joined(job) else f"-{runs[on_ref]}")
             label = f"{slot.label} ({side} {runs[on_ref]})"
             judged = await once(label, ref_tree if on_ref else self._run.root, key, seed)
-            self._run.journal.save_result(label, judged.result)
+            self._run.settle(label, judged.result)
             self._run.observer.finished(replace(judged.result, name=label))
             return judged
 
@@ -173,7 +174,7 @@ class Scheduler:
             async with self._turn(job):
                 trial = Trial(self._run, self._pool, job, job.name, self._run.root, scratch="steps")
                 result = replace((await trial.finish()).result, target=job.target_name)
-            self._run.journal.save_result(job.name, result)
+            self._run.settle(job.name, result)
         self._run.observer.finished(result)
         return result
 
@@ -209,11 +210,10 @@ def record(run: RunContext, slot: Slot, result: TestResult) -> TestResult:
         rerun=rerun_command(job.name, schedule.rerun_flags, schedule.command),
     )
     result = run.masker.struct(result)
-    if result.status is not Status.RUNNING and slot.label not in run.left_behind:
-        try:
-            run.journal.save_result(slot.label, result)
-        except TraingateError as error:
-            result = replace(result, status=Status.ERROR, reason=str(error))
+    try:
+        run.settle(slot.label, result)
+    except TraingateError as error:
+        result = replace(result, status=Status.ERROR, reason=str(error))
     if not schedule.only:
         run.observer.finished(result)
     return result

@@ -64,7 +64,7 @@ class Trial:
                 judged = await self._fly(entry, leased)
                 attempts = (*judged.result.earlier_attempts, as_attempt(judged.result))
                 pause = pause_before_retry(self.job, attempts, entry.tries)
-                if pause is None:
+                if pause is None or self.label in self.run.left_behind:
                     return judged
                 self.run.observer.progressed(Progress(self.label, "retrying", judged.result.reason, len(attempts) + 1))
                 entry = replace(

@@ -9,7 +9,7 @@ import numpy as np
 from traingate import judge
 from traingate.backends.launch import ranks_per_node
 from traingate.backends.stream import Mark, StreamDecoder
-from traingate.model.evidence import Evidence
+from traingate.model.evidence import Evidence, Hits
 from traingate.model.launch import Connection, Launch, Output, Queued, Started
 from traingate.model.outcome import Outcome, Stop
 from traingate.model.progress import Observer, Progress
@@ -50,6 +50,9 @@ class Watch:
         self._decoder = StreamDecoder(launch.id)
         self._joiner = LogJoiner(masker, launch.job.nodes)
         self._reader = Reader(judge.wanted(launch.job))
+        # What `setup` prints is searched like the rest of the log, but is no evidence of training.
+        self._setup_reader = Reader(judge.wanted(launch.job)) if launch.job.setup else None
+        self._setup_hits: dict[str, Hits] = {}
         self._lines = 0
         self._written = False
         self._activity = 0
@@ -83,7 +86,7 @@ class Watch:
             self._unjudged = True
         if self._unjudged:
             self._unjudged = False
-            evidence = self._reader.evidence()
+            evidence = self._evidence()
             self._wish = judge.early_stop(self.launch.job, evidence)
             self._show_training(evidence)
         if self._wish and (self._wish[0] is not Stop.SATISFIED or self._had_last_look()):
@@ -106,6 +109,8 @@ class Watch:
     def evidence(self) -> Evidence:
         """All that the attempt showed, once its output is back."""
         output = self.launch.output
+        if self._setup_reader:  # the test never started
+            self._reader, self._setup_reader = self._setup_reader, None
         with writing(self.log):
             if not self._written:
                 self._read_earlier_log()
@@ -113,8 +118,16 @@ class Watch:
                 self._reader.follow(output)  # first, since stars in a binary record break its checksum
                 self._masker.scrub(output)
         self._reader.finish(output)
-        evidence = self._reader.evidence()
+        evidence = self._evidence()
         return replace(evidence, series=self.telemetry.series() | evidence.series)
+
+    def _evidence(self) -> Evidence:
+        evidence = self._reader.evidence()
+        hits = dict(evidence.hits)
+        for key, early in self._setup_hits.items():
+            late = hits.get(key, Hits())
+            hits[key] = Hits(early.count + late.count, early.kept + late.kept)
+        return replace(evidence, hits=hits)
 
     def _read_earlier_log(self) -> None:
         """Nothing came, so what a runner that was killed had saved is the log."""
@@ -136,6 +149,9 @@ class Watch:
         elif mark.kind == "started":
             self._write(self._joiner.end_line())
             self.clock.begin_test()
+            if self._setup_reader:
+                self._setup_reader.finish()
+                self._setup_hits, self._setup_reader = self._setup_reader.evidence().hits, None
         else:
             self.marks.take(mark, self._lines)
 
@@ -146,7 +162,9 @@ class Watch:
             log.write(data)
         self._written = self._unjudged = True
         self._lines += data.count(b"\n")
-        self._reader.feed(data)
+        if self._setup_reader:
+            self._setup_reader.feed(data)
+        self._reader.feed(b"\n" * data.count(b"\n") if self._setup_reader else data)
         self._observer.printed(self._progress.label, data)
 
     def _had_last_look(self) -> bool:

@@ -134,7 +134,7 @@ class RunFolder:
         with writing(path):
             path.mkdir(parents=True, exist_ok=True)
             if out:
-                _make_room(path, root)
+                _make_room(path, root, listed)
         write_atomically(path / _STAMP, msgspec.json.encode(_Stamp(FOLDER_VERSION, run_id)))
         if out and listed:
             # Only so that `logs`, `wait` and `history` find it; a read-only checkout can still run.
@@ -237,7 +237,7 @@ def _is_locked(path: Path) -> bool:
     return False
 
 
-def _make_room(out: Path, root: Path) -> None:
+def _make_room(out: Path, root: Path, listed: bool) -> None:
     present = [name for name in _OWN_NAMES if os.path.lexists(out / name)]
     if not present:
         return
@@ -249,6 +249,8 @@ def _make_room(out: Path, root: Path) -> None:
     kept = state_dir(root) / "runs" / Path(earlier.id).name
     if kept.is_symlink():
         kept.unlink()
+    elif not listed:  # a merged report must not enter the history
+        kept = state_dir(root) / "unlisted" / kept.name
     if kept.exists():
         raise UsageError(f"{out} holds run {earlier.id}. Give --out another folder, or remove this one.")
     kept.mkdir(parents=True)

@@ -16,7 +16,7 @@ def streamed(masker, chunks):
     for chunk in chunks:
         part, held = masker.split(held + chunk)
         masked += part
-    return masked + masker.split(held, final=True)[0]
+    return masked + masker.text(held.decode()).encode()
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)

@@ -22,7 +22,7 @@ from traingate.model.launch import Ended, Event, Launch, Output, Queued, Started
 from traingate.model.target import ContainerTarget
 
 _OUT_OF_MEMORY = "traingate-out-of-memory"  # entry.sh says this on the engine's standard error
-_ENGINE_FAILED = (125, 126, 127)
+_ENGINE_FAILED = 125
 _NO_DRIVER = re.compile(r"device driver|CDI|nvidia-container|unknown or invalid runtime|custom device", re.I)
 _STOP_S = 2.0
 
@@ -59,7 +59,10 @@ class ContainerBackend(Backend[ContainerTarget]):
             return
         await self._require_engine()
         for folder in job_folders(launch, self.workspace).values():
-            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise InfrastructureError(f"can't make {folder}: {error.strerror}. Check `data_dir`.") from error
         for volume in volumes(launch, self.target, self.workspace):
             source = volume.partition(":")[0]
             if source.startswith("/") and not Path(source).exists():  # Docker would make an empty one, as root
@@ -174,7 +177,7 @@ class ContainerBackend(Backend[ContainerTarget]):
         if code and _OUT_OF_MEMORY in complaints:
             return Ended(code, Cause.HOST_OOM, "the container ran out of memory")
         said = " ".join(complaints.replace(_OUT_OF_MEMORY, "").split())
-        if code < 0 or (code in _ENGINE_FAILED and not started):
+        if code < 0 or not started or (code == _ENGINE_FAILED and said):  # the script always prints a mark
             cause = Cause.DRIVER if _NO_DRIVER.search(said) else None
             detail = f"{self.target.engine} could not run the container (its image needs bash): {said or code}"
             return Ended(None, cause, detail, permanent=True)
