@@ -1,13 +1,13 @@
 """Keep a copy of a finished run in a folder or an object store."""
 
 import importlib.util
-import json
 import os
 import shutil
 from pathlib import Path
 
 from traingate.model.causes import Cause
 from traingate.model.errors import InfrastructureError, UsageError
+from traingate.store.runs import _OWN_NAMES, RunFolder
 
 # For each kind of URL, the package that speaks it.
 _STORES = {"s3": "s3fs", "gs": "gcsfs"}
@@ -30,7 +30,7 @@ def check_destination(destination: str) -> None:
 def keep_copy(folder: Path, destination: str, root: Path) -> str:
     """Copy a run's folder to DESTINATION/ID and return that place. A relative destination starts at `root`."""
     check_destination(destination)
-    run_id = _run_id(folder)
+    run_id = RunFolder(folder).id
     files = _files_of(folder)
     if "://" in destination:
         url = f"{destination.rstrip('/')}/{run_id}"
@@ -42,17 +42,10 @@ def keep_copy(folder: Path, destination: str, root: Path) -> str:
     return str(copy)
 
 
-def _run_id(folder: Path) -> str:
-    """A folder that `--out` named has the same name in every run, so the result has to tell."""
-    try:
-        return Path(json.loads((folder / _RESULT).read_bytes())["id"]).name
-    except (OSError, ValueError, KeyError, TypeError):
-        return folder.name
-
-
 def _files_of(folder: Path) -> list[Path]:
-    """Links are left out: a job could point one at any file of this machine."""
-    found = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    """Only the run's own: `--out` may name a folder with the user's files. No links: they could lead anywhere."""
+    own = [folder / name for name in _OWN_NAMES if not (folder / name).is_symlink()]
+    found = own + [Path(parent, name) for top in own for parent, _, names in os.walk(top) for name in names]
     files = (path.relative_to(folder) for path in found if path.is_file() and not path.is_symlink())
     return sorted(files, key=lambda path: (path == Path(_RESULT), path))
 

@@ -8,7 +8,7 @@ from traingate.store.artifacts import check_destination, keep_copy
 def run(tmp_path):
     (folder := tmp_path / "out" / "jobs").mkdir(parents=True)
     (folder / "log.txt").write_text("step 1\n")
-    (tmp_path / "out" / "result.json").write_text('{"id": "run-7"}')
+    (tmp_path / "out" / "result.json").write_text('{"version": 1, "id": "run-7", "status": "passed"}')
     return folder.parent
 
 
@@ -21,7 +21,8 @@ def test_a_copy_is_named_for_the_run_and_a_relative_place_starts_at_the_suite(ru
     assert files(tmp_path / "kept/runs") == ["run-7/jobs/log.txt", "run-7/result.json"]
 
 
-def test_a_link_does_not_carry_a_file_of_this_machine_away(run, tmp_path):
+def test_no_other_file_of_this_machine_is_carried_away(run, tmp_path):
+    (run / ".env").write_text("beside the run, in a folder that --out named")
     (tmp_path / "private").write_text("key")
     (run / "jobs" / "link").symlink_to(tmp_path / "private")
     keep_copy(run, "kept", tmp_path)

@@ -1,7 +1,6 @@
 """The objects that make up a job on the cluster. Pure."""
 
 import base64
-import functools
 import json
 import math
 import os
@@ -15,7 +14,7 @@ from pathlib import Path
 from traingate.backends.kubernetes import layout
 from traingate.backends.kubernetes.layout import Shape
 from traingate.backends.kubernetes.podspec import Json, pod_spec
-from traingate.backends.launch import launch_script
+from traingate.backends.launch import launch_script, packaged_script
 from traingate.model.errors import UsageError
 from traingate.model.launch import Launch, Workspace
 from traingate.model.target import KubernetesTarget
@@ -144,7 +143,7 @@ class Manifests:
         }
         lines = [f"tg_{name}={shlex.quote(str(value))}" for name, value in settings.items()]
         lines += [f"tg_jobs=({shlex.join(shape.jobs)})", f"tg_secrets=({shlex.join(launch.job.secrets)})"]
-        return "\n".join([*lines, _pod_script_body()])
+        return "\n".join([*lines, packaged_script(Path(__file__).with_name("pod.sh"))])
 
     def _refuse_the_impossible(self, launch: Launch) -> None:
         job, target = launch.job, self.target
@@ -186,9 +185,3 @@ def _registry_of(image: str) -> str:
     first, has_more, _ = image.partition("/")
     is_host = has_more and ("." in first or ":" in first or first == "localhost")
     return first if is_host else "docker.io"
-
-
-@functools.cache
-def _pod_script_body() -> str:
-    lines = Path(__file__).with_name("pod.sh").read_text().splitlines(keepends=True)
-    return "".join(line for line in lines if line.strip() and not line.startswith("#"))
