@@ -6,6 +6,7 @@ import shutil
 from ruamel.yaml import YAML
 
 from tests.support.project import REPO
+from tests.support.tools import pip_venv
 
 WORKFLOW = ".github/workflows/training.yml"
 _LEFTOVERS = shutil.ignore_patterns(".traingate", "__pycache__", ".*_cache", ".venv")
@@ -52,3 +53,10 @@ def checks_of(test, status):
 def assert_all_passed(ran, names):
     assert {name: test["reason"] for name, test in ran.tests.items() if test["status"] != "passed"} == {}, ran.err
     assert (ran.code, sorted(ran.tests)) == (0, sorted(names))
+
+
+def onnxruntime_packages():
+    """A folder with ONNX Runtime's training build, to use beside the PyTorch of `frameworks_python`."""
+    listed = (REPO / "examples/onnxruntime-training/requirements.txt").read_text().split()
+    venv = pip_venv("onnxruntime", *(requirement for requirement in listed if requirement.startswith("onnx")))
+    return next(venv.glob("lib/python3*/site-packages"))
