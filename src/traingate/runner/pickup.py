@@ -90,7 +90,7 @@ async def _secrets_given(entries: Sequence[Entry], workspace: Workspace) -> dict
     given: dict[str, str] = {}
     try:
         for entry in entries:
-            if not entry.ended and not set(entry.job.secrets) <= set(given):
+            if not set(entry.job.secrets) <= set(given):
                 launch = Launch(entry.launch_id, entry.job, workspace.root, workspace.root, entry.scratch)
                 given |= await backends.of(entry.job).recall_secrets(launch)
     finally:

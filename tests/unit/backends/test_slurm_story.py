@@ -52,6 +52,7 @@ def test_a_frozen_journal_is_replayed_turn_by_turn_however_it_is_split(size):
         ("TIMEOUT", "", Cause.TIME_LIMIT),
         ("CANCELLED", "", Cause.KILLED),
         ("NODE_FAIL", "", Cause.NODE_FAILURE),
+        ("FAILED", "srun: error: Task launch for StepId=4.0 failed on node n2: Socket timed out", Cause.NODE_FAILURE),
         ("FAILED", "error: Detected 1 oom_kill event in StepId=4.0.", Cause.HOST_OOM),
         (None, "error: *** JOB 4 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***", Cause.TIME_LIMIT),
         (None, "error: *** JOB 4 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO PREEMPTION ***", Cause.PREEMPTED),

@@ -27,6 +27,8 @@ STATE_IN_WORDS = {
     "DUE TO TIME LIMIT": "TIMEOUT",
     "DUE TO PREEMPTION": "PREEMPTED",
     "DUE TO NODE FAILURE|error: Node failure on": "NODE_FAIL",
+    # A node that has just died is still handed out, and the job is then only FAILED.
+    r"Task launch for \S+ failed on node \S+: (Communication|Socket timed out|Connection|No route)": "NODE_FAIL",
     r"tasks? [\d,-]+: Out Of Memory|oom[-_]kill event|[Ee]xceeded (job |step |virtual )?memory limit": "OUT_OF_MEMORY",
     r"\*\*\* JOB \d+ ON \S+ CANCELLED": "CANCELLED",
 }
