@@ -13,9 +13,6 @@ from traingate.model.job import Job
 from traingate.model.judged import Judged
 from traingate.model.units import duration_text
 from traingate.model.verdict import CheckStatus, Finding, Status
-from traingate.runner.other_commit import checkout
-
-__all__ = ["checkout", "compare_with_ref", "for_either_side", "without_baseline"]
 
 MOST_PAIRS = 24
 MOST_SECONDS = 1800.0

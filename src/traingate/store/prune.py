@@ -9,7 +9,6 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from traingate.model.errors import UsageError
-from traingate.model.verdict import Status
 from traingate.store.journal import Journal
 from traingate.store.runs import RunFolder, runs_of, writing
 
@@ -55,9 +54,7 @@ def _started(run: RunFolder) -> datetime:
 def _in_use(run: RunFolder) -> bool:
     """A run's folder is the only record of its jobs on a cluster: detached ones, and those that would not stop."""
     with suppress(UsageError):
-        if any(test.status is Status.RUNNING for test in run.read_result().tests):
-            return True
-        if any(entry.submitted for entry in Journal(run).unfinished()):
+        if run.read_result().is_running or any(entry.submitted for entry in Journal(run).unfinished()):
             return True
     return run.is_watched()
 
