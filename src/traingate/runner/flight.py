@@ -146,7 +146,8 @@ class Flight:
         watch.end_log()
         queued_s = watch.clock.queued_s if ended.queued_s is None else ended.queued_s
         ran_s = watch.clock.ran_s if ended.ran_s is None else ended.ran_s
-        return Ending(watch.marks.outcome(ended), tuple(self._earlier), round(queued_s, 3), round(ran_s, 3))
+        outcome = watch.marks.outcome(ended)
+        return Ending(outcome, tuple(self._earlier), round(queued_s, 3), round(ran_s, 3), watch.setup_lines)
 
     async def _collect(self) -> None:
         try:
@@ -179,7 +180,7 @@ class Flight:
             with suppress(InfrastructureError):  # a full disk must not keep the job from being removed
                 self._entry.ended = self._ending(ended)
         seconds = max(0.5, began + _CANCEL_COLLECT_S - time.monotonic())
-        self._lost_output = await _within(seconds, self._backend.collect(launch))
+        self._lost_output = await _within(seconds, self._backend.collect(launch)) or self._lost_output
 
     def _conclude(self) -> Judged:
         assert self._entry.ended
@@ -193,7 +194,7 @@ class Flight:
 
     def _judge(self, ending: Ending) -> Judged:
         run, watch, job = self._run, self._watch, self._watch.launch.job
-        evidence = watch.evidence()
+        evidence = watch.evidence(ending.setup_lines)
         provenance = watch.telemetry.provenance(run.schedule.commit, run.schedule.dirty)
         twin = self._twin
         others = (twin.curves, (twin.job, twin.provenance)) if twin else (None, None)

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +54,7 @@ class Watch:
         # What `setup` prints is searched like the rest of the log, but is no evidence of training.
         self._setup_reader = Reader(judge.wanted(launch.job)) if launch.job.setup else None
         self._setup_hits: dict[str, Hits] = {}
+        self.setup_lines: int | None = None
         self._lines = 0
         self._written = False
         self._activity = 0
@@ -106,14 +108,14 @@ class Watch:
         for data in self._joiner.finish():
             self._write(data)
 
-    def evidence(self) -> Evidence:
+    def evidence(self, setup_lines: int | None) -> Evidence:
         """All that the attempt showed, once its output is back."""
         output = self.launch.output
-        if self._setup_reader:  # the test never started
-            self._reader, self._setup_reader = self._setup_reader, None
         with writing(self.log):
             if not self._written:
-                self._read_earlier_log()
+                self._read_earlier_log(setup_lines)
+            if self._setup_reader:  # the test never started
+                self._reader, self._setup_reader = self._setup_reader, None
             if self._masker:
                 self._reader.follow(output)  # first, since stars in a binary record break its checksum
                 self._masker.scrub(output)
@@ -129,12 +131,28 @@ class Watch:
             hits[key] = Hits(early.count + late.count, early.kept + late.kept)
         return replace(evidence, hits=hits)
 
-    def _read_earlier_log(self) -> None:
+    def _read_earlier_log(self, setup_lines: int | None) -> None:
         """Nothing came, so what a runner that was killed had saved is the log."""
         self.log.touch()
         with self.log.open("rb") as log:
+            if setup_lines is not None:
+                for line in islice(log, setup_lines):
+                    self._read(line)
+                self._end_setup()
             while data := log.read(1 << 20):
-                self._reader.feed(data)
+                self._read(data)
+
+    def _read(self, data: bytes) -> None:
+        self._lines += data.count(b"\n")
+        if self._setup_reader:
+            self._setup_reader.feed(data)
+        self._reader.feed(b"\n" * data.count(b"\n") if self._setup_reader else data)
+
+    def _end_setup(self) -> None:
+        if self._setup_reader:
+            self._setup_reader.finish()
+            self._setup_hits, self._setup_reader = self._setup_reader.evidence().hits, None
+            self.setup_lines = self._lines
 
     def _start(self, ago_s: float = 0.0) -> None:
         self.clock.start(ago_s)
@@ -149,9 +167,7 @@ class Watch:
         elif mark.kind == "started":
             self._write(self._joiner.end_line())
             self.clock.begin_test()
-            if self._setup_reader:
-                self._setup_reader.finish()
-                self._setup_hits, self._setup_reader = self._setup_reader.evidence().hits, None
+            self._end_setup()
         else:
             self.marks.take(mark, self._lines)
 
@@ -161,10 +177,7 @@ class Watch:
         with writing(self.log), self.log.open("ab" if self._written else "wb") as log:
             log.write(data)
         self._written = self._unjudged = True
-        self._lines += data.count(b"\n")
-        if self._setup_reader:
-            self._setup_reader.feed(data)
-        self._reader.feed(b"\n" * data.count(b"\n") if self._setup_reader else data)
+        self._read(data)
         self._observer.printed(self._progress.label, data)
 
     def _had_last_look(self) -> bool:

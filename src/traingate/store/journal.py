@@ -61,6 +61,7 @@ class Ending(msgspec.Struct, frozen=True):
     earlier: tuple[Attempt, ...]
     queued_s: float
     ran_s: float
+    setup_lines: int | None = None  # of the log, where the test began after `setup`
 
 
 class _Done(msgspec.Struct):

@@ -57,6 +57,7 @@ def test_a_frozen_journal_is_replayed_turn_by_turn_however_it_is_split(size):
         (None, "error: *** JOB 4 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***", Cause.TIME_LIMIT),
         (None, "error: *** JOB 4 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO PREEMPTION ***", Cause.PREEMPTED),
         (None, "error: *** JOB 4 ON n1 CANCELLED AT 2026-01-01T00:00:00 ***", Cause.KILLED),
+        ("FAILED", "error: *** JOB 4 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO JOB REQUEUE ***", Cause.PREEMPTED),
         (None, "traingate/1 signalled 8", Cause.KILLED),
     ],
 )

@@ -110,6 +110,18 @@ def test_a_wait_that_cannot_reach_the_cluster_leaves_the_run_for_the_next(run, m
     assert wait(folder).status == "passed"
 
 
+def test_a_wait_that_judges_the_stored_log_still_tells_setup_from_the_test(run):
+    class OnlySetupPrints(Scripted):
+        async def follow(self, launch):
+            yield Output(f"step 1 loss 2.0\n\x1e{launch.id} started\n\x1e{launch.id} exit 0\n".encode())
+            yield Ended(0)
+
+    folder = run(OnlySetupPrints, {"t": {"setup": "warm up", "run": "true"}}).folder
+    (folder.test_dir("t") / "done.json").unlink()  # as if traingate had been killed just before it wrote this
+    (test,) = wait(folder).tests
+    assert (test.status, test.exit_code, test.metrics) == ("error", 0, {})
+
+
 def test_a_fault_of_traingate_in_one_test_costs_no_other_result(run):
     class Buggy(Scripted):
         async def submit(self, launch):

@@ -17,6 +17,7 @@ ENDED_BY_SLURM = {
     "NODE_FAIL": (Cause.NODE_FAILURE, "a node of the job failed"),
     "BOOT_FAIL": (Cause.NODE_FAILURE, "a node of the job failed to boot"),
     "DEADLINE": (Cause.QUEUE_TIMEOUT, "the job could not finish before its Slurm deadline"),
+    "NOT_REQUEUED": (Cause.PREEMPTED, "Slurm ended the job to requeue it, and then did not"),  # told only in words
     "CANCELLED": (Cause.KILLED, "the job was cancelled in Slurm"),
 }
 FINAL = frozenset({"COMPLETED", "FAILED", *ENDED_BY_SLURM})
@@ -30,6 +31,7 @@ STATE_IN_WORDS = {
     # A node that has just died is still handed out, and the job is then only FAILED.
     r"Task launch for \S+ failed on node \S+: (Communication|Socket timed out|Connection|No route)": "NODE_FAIL",
     r"tasks? [\d,-]+: Out Of Memory|oom[-_]kill event|[Ee]xceeded (job |step |virtual )?memory limit": "OUT_OF_MEMORY",
+    "DUE TO JOB REQUEUE": "NOT_REQUEUED",
     r"\*\*\* JOB \d+ ON \S+ CANCELLED": "CANCELLED",
 }
 

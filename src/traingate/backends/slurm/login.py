@@ -26,6 +26,7 @@ ANSWER_TIMEOUT = 180.0
 FIRST_GRACE = 8.0  # with the last try's own limit, an unreachable host is reported within 30 s
 REFUSAL_STANDS = 30.0  # a test whose turn comes later than this tries for itself
 WRONG_ADDRESS = re.compile("Connection refused|Name or service not known|nodename nor servname")
+HUNG_UP = re.compile("Connection (closed|reset)|dropped the connection")  # so the address is right, and a retry may do
 SSH_SAYS = re.compile(r"^(?:ssh|mux_|client_loop|kex_|Connection |Timeout, ).*", re.MULTILINE)
 CHUNK = 1 << 18
 
@@ -51,7 +52,7 @@ class Login:
         self._bash = "bash -s"
         self._greeted = False
         self._connecting: asyncio.Task[None] | None = None
-        self._refused_at = 0.0
+        self._refused_until = 0.0
         self._down_since: float | None = None
         self._given_up: InfrastructureError | None = None
 
@@ -111,7 +112,7 @@ class Login:
 
     async def _connect(self) -> None:
         """All callers share one try."""
-        if self.never_reached and time.monotonic() > self._refused_at + REFUSAL_STANDS:
+        if self.never_reached and time.monotonic() > self._refused_until:
             self._given_up = self._connecting = None
         if self._given_up:
             raise self._given_up
@@ -123,7 +124,8 @@ class Login:
         except InfrastructureError as error:
             if self._greeted:
                 raise DroppedError(str(error)) from None
-            self._given_up, self._refused_at = error, time.monotonic()
+            self._given_up = error
+            self._refused_until = time.monotonic() + (REFUSAL_STANDS if error.permanent else 0.5)
             raise
 
     async def _connect_first(self) -> None:
@@ -137,6 +139,7 @@ class Login:
             except InfrastructureError as error:
                 failure = error
             if failure.cause is not Cause.NETWORK or WRONG_ADDRESS.search(str(failure)) or time.monotonic() > give_up:
+                failure.permanent = not (failure.cause is Cause.NETWORK and HUNG_UP.search(str(failure)))
                 raise failure
             await asyncio.sleep(1)
 
