@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterable, Mapping
 from pathlib import Path
+from typing import IO
 
 from traingate.backends.local import keeper
 from traingate.model.launch import Ended, Output
@@ -94,7 +95,7 @@ class Keeper:
         kept = KeptScript(self, control, pipes)
         try:
             with contextlib.ExitStack() as sent:
-                file = sent.enter_context(tempfile.TemporaryFile(buffering=0))
+                file = sent.enter_context(_unnamed_file())
                 file.write(os.fsencode(script))
                 file.seek(0)
                 descriptors = [sent.enter_context(theirs).fileno(), file.fileno()]
@@ -133,6 +134,12 @@ async def _readable(descriptors: Iterable[int]) -> set[int]:
             watched.callback(loop.remove_reader, descriptor)
         await woken.wait()
     return ready
+
+
+def _unnamed_file() -> IO[bytes]:
+    if sys.platform == "linux" and hasattr(os, "memfd_create"):  # in memory, which is quicker
+        return open(os.memfd_create("script"), "w+b", buffering=0)
+    return tempfile.TemporaryFile(buffering=0)
 
 
 def _allow_many_descriptors() -> None:
