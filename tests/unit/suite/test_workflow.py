@@ -165,3 +165,11 @@ def test_the_ssh_step_gives_ssh_the_key_and_the_host_and_touches_no_home(tmp_pat
     assert ((folder / "key").read_text(), (folder / "key").stat().st_mode & 0o777) == ("one\ntwo\n", 0o600)
     arguments = subprocess.check_output([folder / "bin/ssh", "a b"], text=True).splitlines()
     assert arguments == ["-i", f"{folder}/key", "-o", f'UserKnownHostsFile="{folder}/known_hosts"', "a b"]
+
+
+def test_cancel_step_has_the_secrets_that_it_must_mask_before_the_upload(tmp_path):
+    suite = """
+        targets: {box: {backend: local, arch: cpu, ci: {runs_on: ubuntu-latest}}}
+        tests: {a: {run: x, secrets: [TOKEN]}}
+    """
+    assert step(generated(tmp_path, suite)["jobs"]["test-box"], "Cancel")["env"] == {"TOKEN": "${{ secrets.TOKEN }}"}

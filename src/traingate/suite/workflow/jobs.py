@@ -110,13 +110,15 @@ class Jobs:
         return f"{called_for} && {_NOT_FROM_A_FORK}" if is_ours and not self.allow_forks else called_for
 
     def _ending(self, leg: Leg) -> list[Step]:
-        return [steps.cancel(leg, "cancelled() || failure()"), steps.upload_runs(self._artifact(leg, "run"))]
+        # A run that was killed has not yet masked its output folder. `cancel` does, before the upload.
+        secrets = None if leg.is_remote else self._secrets(leg)
+        return [steps.cancel(leg, "cancelled() || failure()", secrets), steps.upload_runs(self._artifact(leg, "run"))]
 
     def _artifact(self, leg: Leg, kind: str) -> str:
         return f"{self._prefix}-{kind}-{leg.id}-${{{{ github.run_attempt }}}}"
 
     def _secrets(self, leg: Leg) -> dict[str, str]:
-        """Only the step that runs traingate gets them."""
+        """Only the steps that run traingate get them."""
         return {name: leg.ci.env.get(name, f"${{{{ secrets.{name} }}}}") for name in secrets_of(leg, self.suite)}
 
     def _inputs(self) -> dict[str, str]:

@@ -98,10 +98,10 @@ def folder_of(leg: Leg) -> str:
     return f'"$RUNNER_TEMP/traingate/runs/{leg.id}/$GITHUB_RUN_ATTEMPT"'
 
 
-def cancel(leg: Leg, when: str | None) -> Step:
+def cancel(leg: Leg, when: str | None, env: dict[str, str] | None = None) -> Step:
     folder = folder_of(leg)
     return script(
-        "Cancel what still runs", f"if [ -d {folder} ]; then\n  exec traingate cancel {folder}\nfi\n", when=when
+        "Cancel what still runs", f"if [ -d {folder} ]; then\n  exec traingate cancel {folder}\nfi\n", env, when
     )
 
 
