@@ -28,20 +28,11 @@ def check(
 
     Each PATH is one test, and - is standard input. Nothing is written without --out.
     """
-    import sys
-
     from traingate.analysis.check import check as check_paths
-    from traingate.reports import github
-    from traingate.reports.terminal import print_result
+    from traingate.cli.showing import show_result
 
     result = check_paths(paths, exit_code=exit_code, baseline=baseline, overrides=overrides, out=out)
-    folder = out.absolute() if out else None
-    stream = sys.stderr if as_json else sys.stdout
-    github.publish(result, folder, stream)
-    print_result(result, folder, stream)
-    if as_json:
-        options.print_json(result)
-    return result.exit_code
+    return show_result(result, out.absolute() if out else None, as_json)
 
 
 COMMANDS = [check]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from traingate.judge.curves import counted as counted
 from traingate.judge.regression.bands import Comparison, Departure
 from traingate.model.baseline import hardware_name
 from traingate.model.evidence import Series
@@ -19,10 +20,6 @@ def percent(share: float) -> str:
 
 def listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def departed(check: str, comparison: Comparison, departure: Departure, series: Series) -> Finding:
