@@ -72,6 +72,8 @@ class Pattern:
     # A line can match only if it holds one of these texts, in this letter case. Empty means any line can.
     keywords: tuple[str, ...] = ()
     longest: int = 500  # characters of a hit's line to keep
+    in_cases: bool = False  # look also in what pytest captured from its cases
+    without_metrics: bool = False  # look only in lines that hold no built-in metric
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,7 @@ class Evidence:
     cases: tuple[Case, ...] | None = None  # None where no JUnit file or report log was found
     cases_complete: bool = True  # False for a report that is cut off, or whose session was interrupted
     hits: dict[str, Hits] = field(default_factory=dict)  # by pattern key; absent where nothing matched
+    case_hits: dict[str, str] = field(default_factory=dict)  # by pattern key: a case whose captured output matched
     files: dict[str, FileMatches] = field(default_factory=dict)  # by glob
     tail: tuple[Hit, ...] = ()
     line_count: int = 0

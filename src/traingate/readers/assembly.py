@@ -35,6 +35,7 @@ def assemble(
         cases=_cases(reports) if reports else None,
         cases_complete=all(report.complete for report in reports),
         hits=hits,
+        case_hits={key: case for report in reports for key, case in report.case_hits.items()},
         files=files,
         tail=_placed(tuple(hit for log in logs for hit in log.tail())[-TAIL_LINES:], in_log),
         line_count=logs[-1].line_count if logs else 0,

@@ -19,12 +19,13 @@ from traingate.readers.vocabulary import RANK, STEP
 
 _NOT_ENTERED = frozenset({".git", ".traingate", "__pycache__", "site-packages", "node_modules"})
 _DEEPEST_FOLDER = 32
+_STANDARD_ERROR = re.compile(r"stderr|(?<![a-z])err(?![a-z])")
 
 
 def files_in(folder: Path, prefix: str = "") -> Iterator[tuple[str, os.stat_result]]:
     """Plain files by relative path, numbers in their order. Links to folders aren't followed."""
     try:
-        entries = sorted(os.scandir(folder / prefix), key=lambda entry: _natural(entry.name))
+        entries = sorted(os.scandir(folder / prefix), key=lambda entry: _place(entry.name))
     except OSError:
         return
     for entry in entries:
@@ -38,8 +39,9 @@ def files_in(folder: Path, prefix: str = "") -> Iterator[tuple[str, os.stat_resu
             continue  # it was removed meanwhile
 
 
-def _natural(name: str) -> str:
-    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name)
+def _place(name: str) -> tuple[bool, str]:
+    """Standard error goes after standard output, so that a crash in it isn't taken for one that training survived."""
+    return bool(_STANDARD_ERROR.search(name)), re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name)
 
 
 def matches(path: str, glob: str) -> bool:
@@ -61,7 +63,8 @@ class Folder:
     """With `holds_log`, its text files are the job's log, and their lines are numbered one file after another."""
 
     def __init__(self, wanted: Wanted, *, holds_log: bool = False) -> None:
-        self._wanted = wanted if holds_log else replace(wanted, patterns=())
+        in_cases = tuple(pattern for pattern in wanted.patterns if pattern.in_cases)
+        self._wanted = wanted if holds_log else replace(wanted, patterns=in_cases)
         self._holds_log = holds_log
         self._files: dict[str, FileReader] = {}
         self._readings: dict[str, Reading] = {}

@@ -78,6 +78,7 @@ class Source:
     has_lines: bool = True  # whether its line numbers are those of the log
     continues: bool = False  # one of several files that a writer opens in turn in its folder
     problem: str = ""  # completes a sentence that starts with the name
+    case_hits: dict[str, str] = field(default_factory=dict)  # by pattern key: a case that printed a match
 
 
 class Column(Generic[T]):

@@ -42,6 +42,8 @@ def _log(log: LogCheck, node: Node, path: str) -> None:
         for item in child.items:
             if not item.text.strip():
                 raise item.error(f"{path}.{key} holds an empty text, which every log has. Give the text.")
+            if key != "matches" and "\n" in item.text.strip("\n"):
+                raise item.error(f"{path}.{key} is looked for line by line. Give each line as a text of its own.")
             if key == "matches" and all(re.search(item.text, line) for line in ("", "\a")):
                 raise item.error(f"{path}.matches: {shown(item.text)} matches every log. Make it ask for something.")
 

@@ -231,3 +231,7 @@ def test_any_document_loads_or_is_refused_without_a_crash(tmp_path, place, value
     }[place]
     with contextlib.suppress(UsageError):
         assert [one.name[0] for one in plan_of(load(tmp_path, json.dumps(document)), env={"X": "1"}).decisions]
+
+
+def test_text_of_several_lines_is_refused_since_no_line_could_hold_it(tmp_path):
+    assert "line by line" in refusal(load, tmp_path, r'tests: {a: {run: x, checks: {log: {lacks: ["a\nb"]}}}}')

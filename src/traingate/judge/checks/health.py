@@ -44,7 +44,10 @@ def _nonfinite_losses(evidence: Evidence) -> Iterator[Finding]:
         if not is_finite.all():
             index = int(is_finite.argmin())
             word = "NaN" if math.isnan(curve.values[index]) else "infinite"
-            yield failure("finite", curve, index, f"loss is {word} at {moment(curve, index)}{whose(curve)}")
+            # A closing summary or a remark is no observation of the curve, so only its line can place it.
+            stray = curve.lines is not None and not curve.has_steps and not is_finite.any()
+            where = f"on line {curve.line(index)}" if stray else f"at {moment(curve, index)}"
+            yield failure("finite", curve, index, f"loss is {word} {where}{whose(curve)}")
 
 
 def _overflows(evidence: Evidence) -> Iterator[tuple[Series, Sequence[int], Sequence[int]]]:

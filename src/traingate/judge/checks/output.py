@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import partial
 
 from traingate.judge.curves import counted
 from traingate.model.checks import CasesCheck, LogCheck
@@ -15,8 +16,9 @@ def log_patterns(check: LogCheck | None) -> tuple[Pattern, ...]:
         return ()
     # A YAML block ends in a newline, which no line of the log holds.
     lines = {text: text.strip("\n") for text in (*check.contains, *check.lacks)}
-    texts = [Pattern(f"text:{text}", re.escape(line), (line,) if line else ()) for text, line in lines.items()]
-    return (*texts, *(Pattern(f"regex:{regex}", regex) for regex in dict.fromkeys(check.matches)))
+    pattern = partial(Pattern, in_cases=True)
+    texts = [pattern(f"text:{text}", re.escape(line), (line,) if line else ()) for text, line in lines.items()]
+    return (*texts, *(pattern(f"regex:{regex}", regex) for regex in dict.fromkeys(check.matches)))
 
 
 def log_check(check: LogCheck, evidence: Evidence) -> Finding:
@@ -25,8 +27,11 @@ def log_check(check: LogCheck, evidence: Evidence) -> Finding:
             line = hits.kept[0].line
             message = f"the log holds {text!r} on {counted(hits.count, 'line')}, first on line {line}; it must not"
             return Finding("log", CheckStatus.FAILED, message, line=line)
-    absent = [f"holds {text!r}" for text in check.contains if f"text:{text}" not in evidence.hits]
-    absent += [f"matches /{regex}/" for regex in check.matches if f"regex:{regex}" not in evidence.hits]
+        if case := evidence.case_hits.get(f"text:{text}"):
+            return Finding.of("log", False, f"{case} printed {text!r}; the log must not hold it")
+    seen = evidence.hits.keys() | evidence.case_hits.keys()
+    absent = [f"holds {text!r}" for text in check.contains if f"text:{text}" not in seen]
+    absent += [f"matches /{regex}/" for regex in check.matches if f"regex:{regex}" not in seen]
     if absent:
         return Finding.of("log", False, f"no line of the log {' or '.join(absent)}")
     facts = [f"holds {text!r}" for text in check.contains]

@@ -1,14 +1,25 @@
 """`steps`: how far training advanced."""
 
+import re
+
 import numpy as np
 
 from traingate.judge.curves import counted
 from traingate.model.checks import StepsCheck
-from traingate.model.evidence import NO_STEP, Evidence, Integers, Series
+from traingate.model.evidence import NO_STEP, Evidence, Hits, Integers, Pattern, Series
 from traingate.model.verdict import CheckStatus, Finding
 
 _TRAINING = ("loss", "throughput", "step_time", "grad_norm", "lr")
 _SAMPLE = 1000  # points from which the logging interval is taken
+
+# A counter on a line with no metric. Evaluating, saving, resuming and building an image count nothing.
+BARE_STEP = Pattern(
+    "bare step",
+    r"(?i)^(?!.*(?:eval|valid|\bval\b|skip|sav(?:e|ing)|resum|restor|load|checkpoint|error|fail))"
+    r".*?(?<![\w-])(?:global_)?(?:step|iter|iteration)\"?[ :=#]{1,6}(\d{1,12})\b(?![.,]\d|/\d{1,12} : [A-Z]{3})",
+    ("step", "Step", "STEP", "iter", "Iter", "ITER"),
+    without_metrics=True,
+)
 
 
 def asked(check: int | StepsCheck) -> StepsCheck:
@@ -22,6 +33,16 @@ def pacing_series(evidence: Evidence) -> Series | None:
             return series
     own = (series for name, series in evidence.series.items() if not name.startswith(("device_", "eval_")))
     return max(own, key=len, default=None) or None
+
+
+def _bare_steps(evidence: Evidence) -> Series | None:
+    """The steps of a job that counts them and logs nothing else."""
+    hits = evidence.hits.get(BARE_STEP.key, Hits()).kept
+    found = [(hit.line, re.match(BARE_STEP.regex, hit.text)) for hit in hits if hit.rank == hits[0].rank]
+    counts = np.array([(line, int(match[1])) for line, match in found if match], np.int64)
+    if len(counts) < 2:
+        return None  # one alone may be a setting
+    return Series("step", counts[:, 1].astype(np.float64), counts[:, 1], counts[:, 0])
 
 
 def printed_steps(series: Series) -> Integers:
@@ -51,7 +72,7 @@ def advanced(series: Series, points: int | None = None) -> int:
 
 
 def steps_check(check: StepsCheck, evidence: Evidence, *, stopped_early: bool = False) -> Finding:
-    series = pacing_series(evidence)
+    series = pacing_series(evidence) or _bare_steps(evidence)
     if series is None:
         return Finding.missing("steps", "no training step was logged")
     steps, done = printed_steps(series), advanced(series)

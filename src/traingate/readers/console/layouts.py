@@ -67,7 +67,8 @@ class Layouts:
             body = shape[prefix.end :]
             rows = tuple(rows_of(shape, prefix)) if line in worth_parsing else ()
             in_table = not rows and (line in numeric or line in worth_parsing) and may_be_in_table(body)
-            layout = Layout(shape, prefix, rows, may_match(body, queries.get(line, ())), in_table)
+            likely = may_match(body, queries.get(line, ()), has_metrics=bool(rows))
+            layout = Layout(shape, prefix, rows, likely, in_table)
             if rows or layout.needs_text:
                 self._ids[new[line]] = len(self.by_id)
                 self.by_id.append(layout)

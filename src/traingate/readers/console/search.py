@@ -4,6 +4,7 @@ import re
 from collections import deque
 from collections.abc import Collection, Iterable
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from traingate.model.evidence import NO_STEP, Hit, Hits, Pattern, Wanted
@@ -15,11 +16,14 @@ from traingate.readers.vocabulary import PLAIN, RANK, STEP
 ZEROS = bytes.maketrans(b"123456789\r", b"000000000\n")
 LONGEST_TEXT = 500
 _KEPT_AT_EACH_END = 300
+_MOST_WORDS = 32  # of one line, that are tried as a missed value
 
 _REPEAT_COUNT = re.compile(r"(?<!\\)\{\d*,?\d*\}")
 _TELLS_DIGITS_APART = re.compile(r"\d|\\[xuUN]|\(\?P=|\[[^\]]*[!-/]-")
 _A_NUMBER = re.compile(r"(?i)[-+]?(?:(?:\d+(?:,\d+)*\.?\d*|\.\d+)(?:e[-+]?\d+)?|\b(?:nan|inf(?:inity)?)\b)", re.ASCII)
 _EXPONENT = re.compile(r"[eE][-+]?[0-9]+")
+_NOT_FINITE = re.compile(r"[-+]?\b(?:nan|NaN|NAN|[iI]nf(?:inity)?)\b", re.ASCII)
+_STAND_INS = ("0", *(f"0.{'0' * digits}{exponent}" for exponent in ("", "e-00") for digits in range(1, 9)))
 
 
 class Query(NamedTuple):
@@ -27,6 +31,7 @@ class Query(NamedTuple):
     regex: str
     is_metric: bool
     longest: int = LONGEST_TEXT
+    without_metrics: bool = False
 
 
 def bounded(text: str, around: int = 0, longest: int = LONGEST_TEXT) -> str:
@@ -48,7 +53,8 @@ def _by_keyword(patterns: tuple[Pattern, ...]) -> dict[str, list[Query]]:
     for pattern in patterns:
         for word in pattern.keywords or ("",):
             shape = word.encode(errors="replace").translate(ZEROS).decode("latin-1")
-            queries.setdefault(shape, []).append(Query(pattern.key, pattern.regex, False, pattern.longest))
+            query = Query(pattern.key, pattern.regex, False, pattern.longest, pattern.without_metrics)
+            queries.setdefault(shape, []).append(query)
     return queries
 
 
@@ -86,27 +92,22 @@ class Search:
 
     def look(self, queries: Iterable[Query], text: str, line: int, rank: int | None, step: float | None) -> list[Table]:
         """Return the tables that grew."""
-        grown: list[Table | None] = []
+        grown: list[Table] = []
         for query in queries:
             regex = _compiled(query.regex)[0]
             if query.is_metric:
-                grown += [self._add_point(query.key, each, line, rank, step) for each in regex.finditer(text)]
+                grown += [self._add_point(query.key, *each, line, rank, step) for each in _values(regex, text)]
             elif match := regex.search(text):
                 if query.key not in self.found:
                     self.found[query.key] = Found()
                 self.found[query.key].add(Hit(line, bounded(text, match.start(), query.longest), rank))
-        return [table for table in grown if table is not None]
+        return grown
 
     def _add_point(
-        self, name: str, match: re.Match[str], line: int, rank: int | None, step: float | None
-    ) -> Table | None:
-        groups = match.re.groupindex
-        unnamed = (index for index in range(1, match.re.groups + 1) if index != groups.get(STEP) and match[index])
-        value = _number_in(match, groups.get("value") or next(unnamed, 0), "decimal")
-        if STEP in groups:
-            step = _number_in(match, groups[STEP], "count")
-        if value is None:
-            return None
+        self, name: str, match: re.Match[str], value: float, line: int, rank: int | None, step: float | None
+    ) -> Table:
+        if STEP in match.re.groupindex:
+            step = _number_in(match, match.re.groupindex[STEP], "count")
         key = name, step is not None
         if key not in self.tables:
             self.tables[key] = Table((Family(name, name, PLAIN, own=True),), (RANK, LINE, STEP)[: 2 + key[1]])
@@ -114,7 +115,7 @@ class Search:
         return self.tables[key]
 
 
-def may_match(shape: str, queries: Collection[Query]) -> tuple[Query, ...]:
+def may_match(shape: str, queries: Collection[Query], *, has_metrics: bool) -> tuple[Query, ...]:
     """The queries that lines of this shape must be tried with."""
     if not queries or not shape:
         return ()
@@ -122,9 +123,36 @@ def may_match(shape: str, queries: Collection[Query]) -> tuple[Query, ...]:
     likely = []
     for query in queries:
         regex, by_shape = _compiled(query.regex)
-        if not by_shape or regex.search(text):
+        if has_metrics and query.without_metrics:
+            continue
+        if not by_shape or regex.search(text) or (query.is_metric and _NOT_FINITE.search(text)):
             likely.append(query)
     return tuple(sorted(likely))
+
+
+def _values(regex: re.Pattern[str], text: str) -> list[tuple[re.Match[str], float]]:
+    found = ((match, _number_in(match, _value_group(match), "decimal")) for match in regex.finditer(text))
+    return [(match, value) for match, value in found if value is not None] or _missed_values(regex, text)
+
+
+def _missed_values(regex: re.Pattern[str], text: str) -> list[tuple[re.Match[str], float]]:
+    """A pattern of digits skips the very line on which its value is `nan`. So try it with digits in that place."""
+    words = list(islice(_NOT_FINITE.finditer(text), _MOST_WORDS))
+    for stand_in in _STAND_INS if words else ():
+        for match in regex.finditer(_NOT_FINITE.sub(stand_in, text)):
+            start, end = match.span(_value_group(match))
+            shift = 0
+            for word in words:
+                if start <= word.start() + shift < end:
+                    return [(match, float(word[0]))]
+                shift += len(stand_in) - len(word[0])
+    return []
+
+
+def _value_group(match: re.Match[str]) -> int:
+    groups = match.re.groupindex
+    unnamed = (index for index in range(1, match.re.groups + 1) if index != groups.get(STEP) and match[index])
+    return groups.get("value") or next(unnamed, 0)
 
 
 def _number_in(match: re.Match[str], group: int, form: str) -> float | None:

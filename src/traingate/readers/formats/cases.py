@@ -9,14 +9,14 @@ from traingate.readers.tracks import Track
 LONGEST_MESSAGE = 2000
 
 
-def tracks_printed(text: str, wanted: Wanted) -> list[Track]:
-    """The metrics in a case's captured output."""
+def read_printed(text: str, case: str, wanted: Wanted) -> tuple[list[Track], dict[str, str]]:
+    """The metrics in a case's captured output, and the case's name under the key of each pattern found there."""
     if not text.strip():
-        return []
-    log = LogReader(replace(wanted, patterns=()))
+        return [], {}
+    log = LogReader(replace(wanted, patterns=tuple(each for each in wanted.patterns if each.in_cases)))
     log.feed(text.encode(errors="replace"))
     log.catch_up(final=True)
-    return log.tracks()
+    return log.tracks(), dict.fromkeys(log.search.found, case)
 
 
 def case_label(classname: str, name: str) -> str:

@@ -81,6 +81,32 @@ def _count(cell: str, delimiter: str) -> float | None:
     return float(re.sub("[,.]", "", cell)) if is_grouped else _value(cell)
 
 
+class _Blanks:
+    """pandas writes a NaN as an empty cell. So do loggers for a loss that isn't due, but they make a habit of it."""
+
+    def __init__(self) -> None:
+        self._losses = 0
+        self._filled: set[int] = set()  # the columns that come with a loss
+        self._is_habit = False
+        self._since = 0
+
+    def note(self, row: int, cells: list[str], *, has_loss: bool) -> None:
+        if self._is_habit:
+            return
+        filled = {at for at, cell in enumerate(cells) if cell}
+        if has_loss:
+            self._losses += 1
+            self._filled |= filled
+            self._is_habit = bool(self._since)
+        elif filled <= self._filled:
+            self._since = self._since or row
+
+    def problem(self) -> str:
+        if self._is_habit or not self._since or self._losses < 2:
+            return ""
+        return f"has no loss from line {self._since} on, though its steps go on; some writers leave a NaN empty"
+
+
 class DelimitedParser(Parser):
     def __init__(self, request: Request, header: Header) -> None:
         super().__init__(request)
@@ -100,6 +126,7 @@ class DelimitedParser(Parser):
         name_at = next((folded.index(name) for name in _NAME_COLUMNS if name in folded), None)
         self._long = (name_at, folded.index(_VALUE_COLUMN)) if name_at is not None and _VALUE_COLUMN in folded else None
         self._problem = ""
+        self._blanks = _Blanks()
 
     def feed(self, data: bytes) -> None:
         self._read(self._lines.take(data))
@@ -107,7 +134,7 @@ class DelimitedParser(Parser):
     def source(self, *, final: bool) -> Source:
         if final:
             self._read(self._lines.take(b"", final=True))
-        return Source(self.request.name, self._points.tracks(), problem=self._problem)
+        return Source(self.request.name, self._points.tracks(), problem=self._problem or self._blanks.problem())
 
     def _read(self, block: bytes) -> None:
         for line in block.decode(errors="replace").replace("\r", "\n").split("\n")[:-1]:
@@ -122,12 +149,15 @@ class DelimitedParser(Parser):
                 f"has {len(cells)} cells in line {self._row} under {width} names; "
                 "if its numbers have decimal commas, save it with semicolons"
             )
+        is_whole = len(cells) >= width
         cells += [""] * (width - len(cells))
         if STEP in self._counters and cells[self._counters[STEP]].strip()[:1].isalpha():
             return  # the header again, or a row of totals
         counts = ((name, _count(cells[at], self._header.delimiter)) for name, at in self._counters.items())
         found = {name: count for name, count in counts if count is not None}
         evaluating = any(is_eval_phase(name, cells[at].strip()) for at, name in self._phases)
+        if self._losses and STEP in found and is_whole and not evaluating:
+            self._blanks.note(self._row, cells, has_loss=any(cells[at].strip() for at in self._losses))
         columns = [(self._long[1], cells[self._long[0]])] if self._long else self._columns
         for at, name in columns:
             if (value := _value(cells[at]) if cells[at] else None) is not None:

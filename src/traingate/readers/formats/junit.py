@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from traingate.model.evidence import Case
 from traingate.readers.formats.base import WholeFile, as_number
-from traingate.readers.formats.cases import LONGEST_MESSAGE, case_label, tracks_printed
+from traingate.readers.formats.cases import LONGEST_MESSAGE, case_label, read_printed
 from traingate.readers.stream import UnreadableError
 from traingate.readers.tracks import Source
 
@@ -63,9 +63,11 @@ class JunitParser(WholeFile):
             cases.append(Case(name, "skipped" if status else "passed", seconds, "", classname))
         cases += [Case(name, status, seconds, _message(child), classname) for status, child in endings.items()]
         captured = "\n".join(child.text or "" for child in element if _tag(child) in {"system-out", "system-err"})
-        printed = tracks_printed(_CAPTURE_TITLE.sub("", captured).replace("#x1B", "\x1b"), self.request.wanted)
+        label, text = case_label(classname, name), _CAPTURE_TITLE.sub("", captured).replace("#x1B", "\x1b")
+        printed, hits = read_printed(text, label, self.request.wanted)
+        source.case_hits = hits | source.case_hits
         if printed:
-            source.case_tracks.append((case_label(classname, name), printed))
+            source.case_tracks.append((label, printed))
 
 
 def _testcases(data: bytes) -> Iterator["Element"]:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from traingate.model.evidence import Case
 from traingate.readers.formats.base import Request, as_number
-from traingate.readers.formats.cases import LONGEST_MESSAGE, case_label, tracks_printed
+from traingate.readers.formats.cases import LONGEST_MESSAGE, case_label, read_printed
 from traingate.readers.formats.records import Json, RecordParser
 from traingate.readers.tracks import Source, Track
 
@@ -17,6 +17,7 @@ class ReportLogParser(RecordParser):
         super().__init__(request)
         self._cases: list[Case] = []
         self._printed: dict[str, list[Track]] = {}
+        self._hits: dict[str, str] = {}
         self._open_sessions = 0
         self._ended_well = False
         self._interrupted = False
@@ -46,15 +47,16 @@ class ReportLogParser(RecordParser):
         if isinstance(sections, list) and sections:
             # Each phase's report repeats what the earlier phases printed.
             text = "\n".join(str(section[-1]) for section in sections if isinstance(section, list) and section)
-            self._printed[case_label(classname, name)] = tracks_printed(text, self.request.wanted)
+            label = case_label(classname, name)
+            self._printed[label], hits = read_printed(text, label, self.request.wanted)
+            self._hits = hits | self._hits
 
     def source(self, *, final: bool) -> Source:
         if final:
             self.end()
         complete = self._ended_well and self._open_sessions <= 0 and not self._interrupted and not self.damaged
-        return Source(
-            self.request.name, [], list(self._printed.items()), list(self._cases), complete, repeats_junit=True
-        )
+        printed, cases = list(self._printed.items()), list(self._cases)
+        return Source(self.request.name, [], printed, cases, complete, repeats_junit=True, case_hits=self._hits)
 
 
 def _status(record: Json) -> Literal["passed", "failed", "error", "skipped"] | None:

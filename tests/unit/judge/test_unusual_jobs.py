@@ -1,0 +1,109 @@
+"""Jobs whose evidence is not on a plain line with a loss."""
+
+import json
+
+import pytest
+
+import traingate
+from tests.support.judging import finding_of, losses, traceback, verdict_of
+
+
+@pytest.mark.parametrize("pattern", [r"J=([\d.]+)", r"J=(\d+\.\d{3})$", r"J=(?P<value>[0-9.e-]+)", r"J=(\S+)"])
+@pytest.mark.parametrize(("word", "said"), [("nan", "NaN"), ("-nan", "NaN"), ("inf", "infinite")])
+def test_own_pattern_of_digits_does_not_skip_a_lost_loss(pattern, word, said):
+    verdict = verdict_of(f"J=0.900\nJ=0.800\nbest=inf J={word}\n", metrics={"loss": {"pattern": pattern}})
+    assert (verdict.status, verdict.reason) == ("failed", f"loss is {said} at observation 3")
+
+
+def test_own_pattern_takes_no_nan_from_elsewhere_on_the_line():
+    log = "J=0.9 best=inf\nJ=skipped best=nan\nJ=0.8\n"
+    assert verdict_of(log, metrics={"loss": {"pattern": r"J=([\d.]+)"}}).status == "passed"
+
+
+def test_nan_in_a_closing_summary_is_placed_by_its_line():
+    assert verdict_of(losses(3.0, 2.0) + "final loss: nan\n").reason == "loss is NaN on line 3"
+
+
+JUNIT = '<testsuite><testcase classname="t" name="a"><system-out>CPU fallback used</system-out></testcase></testsuite>'
+REPORT_LOG = [
+    {"pytest_version": "8", "$report_type": "SessionStart"},
+    {
+        "$report_type": "TestReport",
+        "nodeid": "t.py::a",
+        "when": "call",
+        "outcome": "passed",
+        "sections": [["Captured stdout call", "CPU fallback used\n"]],
+    },
+    {"exitstatus": 0, "$report_type": "SessionFinish"},
+]
+
+
+@pytest.mark.parametrize("report", [JUNIT, "".join(f"{json.dumps(record)}\n" for record in REPORT_LOG)])
+def test_log_check_sees_what_a_case_printed(tmp_path, report):
+    (tmp_path / "report").write_text(report)
+
+    def finding(**log):
+        return finding_of("log", "1 passed\n", tmp_path, checks={"log": log})
+
+    assert finding(lacks=["fallback"]).message == "t::a printed 'fallback'; the log must not hold it"
+    assert finding(lacks=["fallback"]).status == finding(contains=["absent"]).status == "failed"
+    assert finding(contains=["fallback"], matches=["^CPU .* used$"], lacks=["absent"]).status == "passed"
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ("step {}", "passed"),
+        ("12:00:01 INFO Iteration {}/5 done", "passed"),
+        ("global_step={} accuracy=0.5", "passed"),
+        ("skipping step {}", "missing"),
+        ("eval step {}", "missing"),
+        ("max_step: {}", "missing"),
+        ("Step {}/5 : RUN pip install torch", "missing"),
+    ],
+)
+def test_steps_are_counted_on_lines_with_no_metric(line, status):
+    log = "".join(f"{line.format(step)}\n" for step in range(1, 6))
+    assert finding_of("steps", log, checks={"steps": {"at_least": 5, "first": 1, "last": 5}}).status == status
+    assert verdict_of(log, checks={"steps": 6}).status != "passed"
+    assert verdict_of(log).status == "error"
+
+
+def test_bare_counter_adds_nothing_to_the_steps_of_a_loss():
+    assert finding_of("steps", losses(3.0, 2.0) + "step 3\nstep 4\n", checks={"steps": 4}).status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("table", "status"),
+    [
+        ("step,loss,lr\n1,3.0,0.1\n2,2.0,0.1\n3,,0.1\n4,,0.1\n", "error"),
+        ("step,loss,lr\n1,3.0,0.1\n2,,0.1\n3,2.0,0.1\n4,,0.1\n", "passed"),
+        ("step,loss,val_loss\n1,3.0,\n2,2.0,\n2,,2.5\n", "passed"),
+        ("step,loss\n1,3.0\n2,2.0\n,\n", "passed"),
+    ],
+)
+def test_loss_that_turns_to_empty_cells_for_good_does_not_pass(tmp_path, table, status):
+    (tmp_path / "metrics.csv").write_text(table)
+    assert verdict_of("", folder=tmp_path).status == status
+
+
+@pytest.mark.parametrize(
+    ("values", "status"),
+    [((3.0, 2.0, None), "error"), ((None, 3.0, 2.0), "passed"), ((3.0, None, 2.0, None), "passed")],
+)
+def test_loss_that_turns_to_null_for_good_does_not_pass(values, status):
+    log = "".join(f"{json.dumps({'step': step, 'loss': value})}\n" for step, value in enumerate(values))
+    assert verdict_of(log + '{"step": 9, "loss": null, "val_loss": 2.5}\n').status == status
+
+
+@pytest.mark.parametrize(("mean", "status"), [("0.0", "error"), ("'0'", "error"), ("0.05", "passed")])
+def test_trainers_summary_of_no_steps_is_no_evidence(mean, status):
+    log = f"{{'train_runtime': 0.01, 'train_samples_per_second': 9000.0, 'train_loss': {mean}, 'epoch': 3.0}}\n"
+    assert verdict_of(log).status == status
+
+
+def test_crash_in_a_folders_standard_error_comes_after_the_training(tmp_path):
+    (tmp_path / "job.out").write_text(losses(3.0, 2.0, 1.0))
+    (tmp_path / "job.err").write_text(traceback("RuntimeError: boom"))
+    (test,) = traingate.check(tmp_path).tests
+    assert (test.status, test.diagnosis.evidence) == ("failed", "RuntimeError: boom")
