@@ -77,7 +77,9 @@ def test_an_outage_ends_as_an_error_at_its_limit_and_cancel_clears_up(project, c
     assert project.cli("cancel").code == 0
 
 
-def test_a_lost_reply_submits_nothing_twice_and_many_jobs_share_each_poll(project, cluster, forgetful):
+def test_a_lost_reply_submits_nothing_twice_and_many_jobs_are_polled_and_cancelled_together(
+    project, cluster, forgetful
+):
     many = {"matrix": {"leg": list(range(12))}, "run": "true", "queue_timeout": "1h"}
     project.suite({"targets": {"k8s": cluster.target(node_selector={"pool": "none"})}, "tests": {"many": many}})
     process = project.start("run", "--json", "--jobs", 12, env={"PATH": f"{forgetful}:{cluster.env['PATH']}"})

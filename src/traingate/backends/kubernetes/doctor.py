@@ -14,7 +14,7 @@ from traingate.model.hardware import Probe
 from traingate.model.target import KubernetesTarget
 
 OLDEST_MINOR = 29  # the first with `backoffLimitPerIndex`
-_WORKLOAD_VERBS = ("create", "list", "patch", "delete")
+_WORKLOAD_VERBS = ("create", "list", "patch", "delete", "deletecollection")
 PERMISSIONS = {
     layout.JOBS: _WORKLOAD_VERBS,
     layout.JOBSETS: _WORKLOAD_VERBS,

@@ -34,6 +34,7 @@ class Follower:
         self._links: list[Link] = []
         self._outages: dict[int, float] = {}
         self._not_before: float | None = None  # the last moment at which the job was known to wait
+        self._is_queued = False
         self.stopped = False
         self.told_all = False
         self.loss: str | None = None
@@ -78,7 +79,7 @@ class Follower:
             return
         if self._links:
             await self._end_pods("stacks" if stacks else "stop")
-        elif not (await self.state()).over:
+        elif self._is_queued or not (await self.state()).over:
             await self._session.delete(self._launch.id)
 
     async def _end_pods(self, word: str) -> None:
@@ -120,12 +121,13 @@ class Follower:
         began, reason = time.monotonic(), ""
         state = await self._look(0)
         while state.waiting and not state.cannot_start():
-            self._not_before = time.monotonic()
+            self._is_queued, self._not_before = True, time.monotonic()
             if reason != (reason := state.why_waiting()):
                 await self._events.put(Queued(reason))
             waited = time.monotonic() - began
             # Events are a second call, which a job that starts in the usual few seconds has no need of.
             state = await self._look(min(10, 0.7 + waited / 8), events=waited > (10 if state.pods else 1))
+        self._is_queued = False
         return state
 
     def _age(self, state: JobState, started: float) -> float:

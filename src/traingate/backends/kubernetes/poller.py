@@ -20,6 +20,7 @@ class Poller:
         self._kinds = ",".join(dict.fromkeys((workload_kind, layout.JOBS, "pods")))
         self._workload = "JobSet" if workload_kind == layout.JOBSETS else "Job"
         self._selector = f"--selector={layout.RUN}={run_id}"
+        self.namespace: str | None = None  # as the cluster names it, once anything was seen there
         self._holders: dict[str, list[Json]] = {}
         self._pods: dict[str, dict[str, Pod]] = defaultdict(dict)
         self._warnings: list[Json] = []
@@ -75,6 +76,7 @@ class Poller:
         for pods in self._pods.values():
             pods.update({name: Pod(pod.raw, gone=True) for name, pod in pods.items()})
         for item in found:
+            self.namespace = item["metadata"].get("namespace")
             launch_id = item["metadata"]["labels"].get(layout.LAUNCH)
             if item["kind"] == "Pod":
                 self._pods[launch_id][item["metadata"]["name"]] = Pod(item)

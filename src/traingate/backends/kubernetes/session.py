@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 import weakref
+from urllib.parse import urlencode
 
 from traingate.backends.kubernetes import layout
 from traingate.backends.kubernetes.kubectl import Kubectl
@@ -16,6 +17,11 @@ from traingate.model.errors import InfrastructureError
 from traingate.model.launch import Workspace
 from traingate.model.target import KubernetesTarget
 
+_MANY = 5
+_COLLECTIONS = {
+    layout.JOBS: "/apis/batch/v1/namespaces/{}/jobs",
+    layout.JOBSETS: "/apis/jobset.x-k8s.io/v1alpha2/namespaces/{}/jobsets",
+}
 _TIDY_S = 10  # how long to watch the cluster's garbage collector at the end
 
 
@@ -40,6 +46,8 @@ class Session:
         self.signature = Signature(self.kubectl, workspace, self._kinds)
         self.shipper = Shipper(self.kubectl, Manifests(target, workspace), self.create)
         self._doomed: set[str] = set()
+        self._deleted: set[str] = set()
+        self._deletions: set[asyncio.Task[None]] = set()  # the loop holds its tasks only weakly
         self._deleting = asyncio.Lock()
         self._has_written = False
         self._closed = False
@@ -59,14 +67,41 @@ class Session:
 
     async def delete(self, launch_id: str) -> None:
         """One call deletes all jobs that were asked for meanwhile. The garbage collector takes what they own."""
+        if launch_id in self._deleted:
+            return
         self._has_written = True
         self._doomed.add(launch_id)
+        # A caller that runs out of time must not cut short what the others asked for.
+        task = asyncio.create_task(self._delete_doomed(launch_id))
+        self._deletions.add(task)
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())  # nobody may be left to ask
+        await asyncio.shield(task)
+
+    async def _delete_doomed(self, launch_id: str) -> None:
         async with self._deleting:
-            await asyncio.sleep(0)
-            if launch_id in self._doomed:
-                names = sorted(self._doomed)
+            if launch_id not in self._doomed:
+                return
+            await asyncio.sleep(0.05)
+            names = sorted(self._doomed)
+            if not await self._delete_as_collection(names):
                 await self.kubectl.run("delete", self._kind, *names, "--ignore-not-found", "--wait=false")
-                self._doomed.difference_update(names)
+            self._doomed.difference_update(names)
+            self._deleted.update(names)
+
+    async def _delete_as_collection(self, names: list[str]) -> bool:
+        """kubectl sends a few requests a second, one for each name, and a cancelled run has only seconds."""
+        if len(names) < _MANY or not self.poller.namespace:
+            return False
+        # Without a policy, the API leaves a Job's pods running.
+        query = {"labelSelector": f"{layout.LAUNCH} in ({','.join(names)})", "propagationPolicy": "Background"}
+        path = _COLLECTIONS[self._kind].format(self.poller.namespace)
+        try:
+            await self.kubectl.run("delete", f"--raw={path}?{urlencode(query)}")
+        except InfrastructureError as error:
+            if error.permanent:  # such as a Role without `deletecollection`
+                return False
+            raise
+        return True
 
     async def close(self, *, finished: bool) -> None:
         if self._closed:
