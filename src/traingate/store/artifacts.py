@@ -7,7 +7,7 @@ from pathlib import Path
 
 from traingate.model.causes import Cause
 from traingate.model.errors import InfrastructureError, UsageError
-from traingate.store.runs import _OWN_NAMES, RunFolder
+from traingate.store.runs import OWN_NAMES, RunFolder
 
 # For each kind of URL, the package that speaks it.
 _STORES = {"s3": "s3fs", "gs": "gcsfs"}
@@ -44,7 +44,7 @@ def keep_copy(folder: Path, destination: str, root: Path) -> str:
 
 def _files_of(folder: Path) -> list[Path]:
     """Only the run's own: `--out` may name a folder with the user's files. No links: they could lead anywhere."""
-    own = [folder / name for name in _OWN_NAMES if not (folder / name).is_symlink()]
+    own = [folder / name for name in OWN_NAMES if not (folder / name).is_symlink()]
     found = own + [Path(parent, name) for top in own for parent, _, names in os.walk(top) for name in names]
     files = (path.relative_to(folder) for path in found if path.is_file() and not path.is_symlink())
     return sorted(files, key=lambda path: (path == Path(_RESULT), path))

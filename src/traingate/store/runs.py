@@ -29,7 +29,7 @@ _LOCK = ".lock"
 _CANCEL = ".cancel"
 _JOBS = "jobs"
 # All that a run may put at the top of its folder. The rest of an `--out` folder is the user's.
-_OWN_NAMES = (
+OWN_NAMES = (
     *(_JOBS, "plan.json", _RESULT, "junit.xml", "sitrep.json", "badge.json", "badge.svg", "summary.md", "report.html"),
     *(_CANCEL, _STAMP),
 )
@@ -238,7 +238,7 @@ def _is_locked(path: Path) -> bool:
 
 
 def _make_room(out: Path, root: Path, listed: bool) -> None:
-    present = [name for name in _OWN_NAMES if os.path.lexists(out / name)]
+    present = [name for name in OWN_NAMES if os.path.lexists(out / name)]
     if not present:
         return
     if _STAMP not in present:

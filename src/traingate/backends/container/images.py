@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from traingate.backends.registries import DOCKER_HUB, split_registry
 from traingate.backends.tools import call
 from traingate.model.causes import Cause
 from traingate.model.errors import InfrastructureError
@@ -37,9 +38,8 @@ def _login(target: ContainerTarget, image: str, password: str | None) -> Iterato
     if not target.registry or not password:
         yield {}
         return
-    first, slash, _ = image.partition("/")
-    is_host = slash and (first == "localhost" or "." in first or ":" in first) and first != "docker.io"
-    hosts = [first] if is_host else ["docker.io", "https://index.docker.io/v1/"]
+    registry = split_registry(image)[0]
+    hosts = [registry] if registry else [*DOCKER_HUB, "https://index.docker.io/v1/"]
     with tempfile.TemporaryDirectory(prefix="traingate-") as name:
         folder = Path(name)
         helper = folder / "docker-credential-traingate"

@@ -15,6 +15,7 @@ from traingate.backends.kubernetes import layout
 from traingate.backends.kubernetes.layout import Shape
 from traingate.backends.kubernetes.podspec import Json, pod_spec
 from traingate.backends.launch import launch_script, packaged_script
+from traingate.backends.registries import DOCKER_HUB, split_registry
 from traingate.model.errors import UsageError
 from traingate.model.launch import Launch, Workspace
 from traingate.model.target import KubernetesTarget
@@ -88,7 +89,8 @@ class Manifests:
             objects.append(self._object("Secret", launch.id, launch, immutable=True, data=data))
         if registry := self.target.registry:
             login = {"auth": _base64(f"{registry.username}:{secrets.get(registry.password_secret, '')}")}
-            data = {".dockerconfigjson": _base64(json.dumps({"auths": {_registry_of(launch.job.image or ""): login}}))}
+            host = split_registry(launch.job.image or "")[0] or DOCKER_HUB[0]
+            data = {".dockerconfigjson": _base64(json.dumps({"auths": {host: login}}))}
             fields = {"type": "kubernetes.io/dockerconfigjson", "immutable": True, "data": data}
             objects.append(self._object("Secret", f"{launch.id}-registry", launch, **fields))
         scripts = {"pod.sh": self._pod_script(launch), "launch.sh": launch_script(launch)}
@@ -178,10 +180,3 @@ def owned_by(owner: Json, objects: Sequence[Json]) -> list[Json]:
 
 def _base64(data: str | bytes) -> str:
     return base64.b64encode(os.fsencode(data)).decode()
-
-
-def _registry_of(image: str) -> str:
-    """Docker's rule: the first part names a registry only if it looks like a host."""
-    first, has_more, _ = image.partition("/")
-    is_host = has_more and ("." in first or ":" in first or first == "localhost")
-    return first if is_host else "docker.io"

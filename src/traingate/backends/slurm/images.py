@@ -5,13 +5,13 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from traingate.backends.registries import DOCKER_HUB, split_registry
 from traingate.backends.slurm.layout import home_word, refuse_characters
 from traingate.backends.slurm.request import wants_gpus
 from traingate.model.errors import UsageError
 from traingate.model.job import Job
 from traingate.model.target import SlurmTarget
 
-DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
 REFERENCE = re.compile(r"(?P<path>[a-z0-9][a-z0-9/._-]*)(?::(?P<tag>[\w.:-]+))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?")
 APPTAINER_SCHEME = re.compile(r"[a-z-]+://|(docker-archive|docker-daemon|oci-archive|oci):[/.]")
 # A target that names no `arch` counts as a CPU, and the GPUs that it asks for are most likely NVIDIA's.
@@ -105,10 +105,8 @@ def _mounts(target: SlurmTarget, flag_separator: str | None) -> Iterable[str]:
 
 def _split_registry(image: str) -> tuple[str | None, str]:
     image = image.removeprefix("docker://")
-    registry, mark, rest = image.partition("#" if "#" in image else "/")
-    if mark == "#" or (mark and (registry == "localhost" or "." in registry or ":" in registry)):
-        return None if registry in DOCKER_HUB else registry, rest
-    return None, image
+    registry, mark, rest = image.partition("#")  # Enroot's own spelling
+    return (None if registry in DOCKER_HUB else registry, rest) if mark else split_registry(image)
 
 
 def enroot_name(image: str, target: SlurmTarget) -> str:
