@@ -180,3 +180,9 @@ def test_no_start_of_a_passing_run_is_doomed(values, finite, overfit):
     stops = [early_stop(job, points(values[: length + 1])) for length in range(len(values))]
     doomed = any(stop and stop[0] is Stop.DOOMED for stop in stops)
     assert not (doomed and judge(job, points(values), EXITED_WELL).status == "passed")
+
+
+@pytest.mark.parametrize("permanent", [False, True])
+def test_longer_wait_is_advised_only_where_it_could_help(permanent):
+    outcome = Outcome(watched=True, cause=Cause.QUEUE_TIMEOUT, detail="not started", permanent=permanent)
+    assert ("queue_timeout" in verdict_of("", outcome).diagnosis.advice) is not permanent

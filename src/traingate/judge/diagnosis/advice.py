@@ -27,9 +27,16 @@ _ADVICE = {
     Cause.TIME_LIMIT: "Raise `timeout`, or find what made the job slower.",
     Cause.UNKNOWN: "Read the end of the log.",
 }
+# Where another attempt or a longer wait can't help.
+_FOR_GOOD = {
+    Cause.NETWORK: "Check the address, and that it can be reached from here.",
+    Cause.IMAGE_PULL: "Mend what the reason names: the image, the `registry` login, or the container runtime.",
+    Cause.QUEUE_TIMEOUT: "Ask for no more than this partition or queue has, or choose another.",
+}
 
 
 def named(
     cause: Cause, evidence: str, *, line: int | None = None, rank: int | None = None, permanent: bool = False
 ) -> Diagnosis:
-    return Diagnosis(cause, cause.fault, evidence, line, rank, _ADVICE[cause], permanent)
+    advice = _FOR_GOOD[cause] if permanent and cause in _FOR_GOOD else _ADVICE[cause]
+    return Diagnosis(cause, cause.fault, evidence, line, rank, advice, permanent)
