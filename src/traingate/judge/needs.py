@@ -11,7 +11,7 @@ from traingate.model.job import Job
 def wanted(job: Job) -> Wanted:
     compiles = () if job.checks.recompiles is None else recompiles.PATTERNS
     steps = () if job.checks.steps is None else (BARE_STEP,)
-    always = patterns() + presence.PATTERNS
+    always = (*patterns(), presence.EMPTY_SUMMARY)
     return Wanted(always + log_patterns(job.checks.log) + compiles + steps, job.metrics, job.checks.files)
 
 

@@ -49,9 +49,10 @@ class Reader:
         self._log.catch_up()
         version = self._log.version, self._folder.version, self._finished
         if self._latest is None or self._latest[0] != version:
-            readings = [reading_of(Source(LOG, self._log.tracks()), self._overridden)]
+            printed = Source(LOG, self._log.tracks(), problem=self._log.problem())
+            readings = [reading_of(printed, self._overridden)]
             readings += self._folder.readings(self._overridden)
-            evidence = assemble([self._log], readings, self._folder.sources(), self._folder.matches())
+            evidence = assemble([self._log], readings, [printed, *self._folder.sources()], self._folder.matches())
             # While the job runs, a file that doesn't parse may just be half written.
             self._latest = version, evidence if self._finished else replace(evidence, unreadable=())
         return self._latest[1]

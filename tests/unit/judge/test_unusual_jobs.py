@@ -91,9 +91,11 @@ def test_loss_that_turns_to_empty_cells_for_good_does_not_pass(tmp_path, table, 
     ("values", "status"),
     [((3.0, 2.0, None), "error"), ((None, 3.0, 2.0), "passed"), ((3.0, None, 2.0, None), "passed")],
 )
-def test_loss_that_turns_to_null_for_good_does_not_pass(values, status):
+def test_loss_that_turns_to_null_for_good_does_not_pass(tmp_path, values, status):
     log = "".join(f"{json.dumps({'step': step, 'loss': value})}\n" for step, value in enumerate(values))
     assert verdict_of(log + '{"step": 9, "loss": null, "val_loss": 2.5}\n').status == status
+    (tmp_path / "metrics.jsonl").write_text(log)
+    assert verdict_of("", folder=tmp_path).status == status
 
 
 @pytest.mark.parametrize(("mean", "status"), [("0.0", "error"), ("'0'", "error"), ("0.05", "passed")])

@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate, islice
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from traingate.readers.console.columns import PrintedTables
 from traingate.readers.console.grammar import Kind, Row
 from traingate.readers.console.hints import NearMisses
 from traingate.readers.console.layouts import Layout, Layouts
+from traingate.readers.console.nulls import NULL_LOSS, lost_to_nulls
 from traingate.readers.console.numbers import number, numbers
 from traingate.readers.console.prefixes import prefix_of, rank_of
 from traingate.readers.console.search import ZEROS, Search, bounded
@@ -40,7 +42,7 @@ class _Block(NamedTuple):
 
 class LogReader:
     def __init__(self, wanted: Wanted, lines_before: int = 0) -> None:
-        self.search = Search(wanted)
+        self.search = Search(replace(wanted, patterns=(*wanted.patterns, NULL_LOSS)))
         self.near_misses = NearMisses()
         self._tail: deque[tuple[int, bytes]] = deque(maxlen=TAIL_LINES)
         self.version = 0  # grows whenever something was read
@@ -85,6 +87,10 @@ class LogReader:
 
     def tracks(self) -> list[Track]:
         return [track for table in self._all_tables() for track in table.tracks()]
+
+    def problem(self) -> str:
+        nulls = self.search.found.get(NULL_LOSS.key)
+        return lost_to_nulls(nulls.hits(), self.tracks()) if nulls else ""
 
     def text_of(self, line: int) -> str:
         """The text of a line that was the last of its sort to hold a metric, or of the next such."""

@@ -21,9 +21,8 @@ class TextParser(Parser):
 
     def source(self, *, final: bool) -> Source:
         self.log.catch_up(final=final)
-        return Source(
-            self.request.name, self.log.tracks() + (self._keyed.source(final=final).tracks if self._keyed else [])
-        )
+        keyed = self._keyed.source(final=final).tracks if self._keyed else []
+        return Source(self.request.name, self.log.tracks() + keyed, problem=self.log.problem())
 
 
 class _Keyed(RecordParser):
