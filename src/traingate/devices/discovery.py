@@ -34,7 +34,7 @@ def discover(arch: Arch | None = None, count: int | None = None) -> Inventory:
     if count is None:
         return inventory
     if inventory.arch == "cpu":
-        return counted("cpu", count)
+        return unlisted_devices("cpu", count)
     if count > len(inventory.devices):
         raise InfrastructureError(
             f"the target says `devices: {count}`, but this machine has {len(inventory.devices)} {inventory.arch} "
@@ -44,7 +44,7 @@ def discover(arch: Arch | None = None, count: int | None = None) -> Inventory:
     return replace(inventory, devices=inventory.devices[:count])
 
 
-def counted(arch: Arch, count: int) -> Inventory:
+def unlisted_devices(arch: Arch, count: int) -> Inventory:
     """Devices of which only the number is known."""
     name = "cpu" if arch == "cpu" else VENDORS[arch].label
     return Inventory(arch, tuple(Device(name, id=str(index), index=index) for index in range(count)))
@@ -92,7 +92,7 @@ def _of_arch(arch: Arch, count: int | None) -> Inventory:
 
 def _counted_and_visible(vendor: Vendor, count: int) -> Inventory:
     ids = [word for word in os.environ.get(vendor.variable, "").split(",") if word.isdigit()]
-    inventory = counted(vendor.arch, max([count, *(int(word) + 1 for word in ids)]))
+    inventory = unlisted_devices(vendor.arch, max([count, *(int(word) + 1 for word in ids)]))
     return replace(inventory, devices=visible(vendor, inventory.devices, os.environ))
 
 

@@ -88,10 +88,6 @@ def failure(check: str, series: Series, index: int, message: str) -> Finding:
     return Finding(check, CheckStatus.FAILED, message, series.name, series.point(index)[0], series.line(index))
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 def not_logged(check: str, metric: str, job: Job) -> Finding:
     if metric.startswith("device_"):
         remedy = "the test needs `devices`, and the vendor's tool where it runs"

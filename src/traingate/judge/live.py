@@ -5,10 +5,10 @@ from traingate.judge.checks.health import lasting_divergence, lasting_nonfinite
 from traingate.judge.checks.output import files_check, log_check
 from traingate.judge.checks.overfit import lasting_overfit, overfit
 from traingate.judge.checks.steps import advanced, asked, pacing_series, printed_steps, steps_check
-from traingate.judge.curves import counted
 from traingate.model.evidence import Evidence
 from traingate.model.job import Job
 from traingate.model.outcome import Stop
+from traingate.model.units import counted
 from traingate.model.verdict import CheckStatus, Finding
 
 

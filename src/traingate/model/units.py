@@ -23,3 +23,7 @@ def duration_text(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return "".join(f"{amount}{unit}" for amount, unit in ((hours, "h"), (minutes, "m"), (rest, "s")) if amount)
+
+
+def counted(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}" + "s" * (amount != 1)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from traingate.model.result import Result, TestResult
+from traingate.model.units import counted
 from traingate.model.verdict import Status
 from traingate.reports import phrases
 from traingate.reports.text import one_line
@@ -53,7 +54,7 @@ def _as_many_as_fit(pieces: Iterator[str], total: int, room: int, noun: str) -> 
     for piece in pieces:
         room -= _size(piece)
         if room < 0:
-            kept.append(f"\n*Left out for size: {phrases.counted(total - len(kept), noun)}. See report.html.*\n\n")
+            kept.append(f"\n*Left out for size: {counted(total - len(kept), noun)}. See report.html.*\n\n")
             break
         kept.append(piece)
     return "".join(kept)

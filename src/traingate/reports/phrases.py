@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from traingate.model.causes import Cause, Fault
 from traingate.model.evidence import Case
 from traingate.model.result import Number, Result, TestResult
-from traingate.model.units import duration_text
+from traingate.model.units import counted, duration_text
 from traingate.model.verdict import CheckStatus, CopyResult, Diagnosis, Finding, Status
 from traingate.reports.text import shorten
 
@@ -39,10 +39,6 @@ def number(value: Number) -> str:
 def seconds(value: float | None) -> str:
     """Empty for what is no duration: a job can log any number as its step time."""
     return duration_text(value) if value is not None and 0 < value < 1e9 else ""
-
-
-def counted(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}" + "s" * (amount != 1)
 
 
 def status_counts(statuses: Iterable[Status]) -> str:

@@ -7,11 +7,10 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from traingate.judge.regression.paired import FEWEST_PAIRS, NAME, Pair, Standing, pair_of, seed_of, weigh
-from traingate.judge.regression.words import counted
 from traingate.model.curves import Curves
 from traingate.model.job import Job
 from traingate.model.judged import Judged
-from traingate.model.units import duration_text
+from traingate.model.units import counted, duration_text
 from traingate.model.verdict import CheckStatus, Finding, Status
 
 MOST_PAIRS = 24

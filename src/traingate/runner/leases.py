@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from traingate.devices.discovery import counted, discover, installed_vendors
+from traingate.devices.discovery import discover, installed_vendors, unlisted_devices
 from traingate.devices.vendors import VENDORS
 from traingate.devices.visibility import showing, virtual_devices
 from traingate.model.errors import InfrastructureError
@@ -87,7 +87,7 @@ def preview(job: Job) -> Lease:
     """The lease that the job would get on an idle machine, with nothing locked. Raises as `lease` does."""
     inventory = _inventory(job)
     count = _count(job, inventory)
-    devices = (inventory or counted("cpu", count)).devices
+    devices = (inventory or unlisted_devices("cpu", count)).devices
     return _lease(job, devices[:count], len(devices))
 
 

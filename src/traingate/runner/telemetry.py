@@ -11,7 +11,7 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from traingate.devices import remote
-from traingate.devices.discovery import counted, discover, read_listing
+from traingate.devices.discovery import discover, read_listing, unlisted_devices
 from traingate.devices.parsing import UNREADABLE
 from traingate.devices.vendor import Sample
 from traingate.devices.vendors import VENDORS
@@ -151,7 +151,7 @@ class Telemetry:
 
 def _unlisted(job: Job, count: int) -> Inventory:
     """With no tool in the job's image, its devices are known by number, and by the type that was asked for."""
-    inventory = counted(job.arch, count)
+    inventory = unlisted_devices(job.arch, count)
     if isinstance(job.target, KubernetesTarget) and job.target.accelerator and job.arch == "tpu":
         generation = job.target.accelerator.partition("-")[0].replace("v5litepod", "v5e")
         if "/" not in generation:

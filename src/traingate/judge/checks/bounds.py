@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from traingate.judge.curves import counted, failure, moment, not_logged, trainings_of, whose
+from traingate.judge.curves import failure, moment, not_logged, trainings_of, whose
 from traingate.model.checks import Bounds, Checks
 from traingate.model.evidence import Evidence, Floats, Series
 from traingate.model.job import Job
 from traingate.model.judged import finite_median
+from traingate.model.units import counted
 from traingate.model.verdict import CheckStatus, Finding
 
 _BUILT_IN = ("loss", "grad_norm", "lr", "step_time", "throughput", "device_load", "device_memory")

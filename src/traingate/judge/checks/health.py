@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from traingate.judge.curves import counted, curves_of, failure, moment, streaks, stretches_of, whole_curves, whose
+from traingate.judge.curves import curves_of, failure, moment, streaks, stretches_of, whole_curves, whose
 from traingate.model.evidence import Evidence, Series
+from traingate.model.units import counted
 from traingate.model.verdict import CheckStatus, Finding
 
 # A loss scaler halves its scale at each overflow. It may start as high as 2^32; once settled it needs two or three.

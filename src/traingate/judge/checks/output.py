@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from functools import partial
 
-from traingate.judge.curves import counted
 from traingate.model.checks import CasesCheck, LogCheck
 from traingate.model.evidence import Case, Evidence, Pattern
 from traingate.model.job import Job
+from traingate.model.units import counted
 from traingate.model.verdict import CheckStatus, Finding
 
 

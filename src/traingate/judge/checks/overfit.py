@@ -4,10 +4,11 @@ import numpy as np
 
 from traingate.judge.checks.health import has_gradient
 from traingate.judge.checks.steps import advanced
-from traingate.judge.curves import counted, failure, moment, not_logged, trainings_of, whole_curves, whose
+from traingate.judge.curves import failure, moment, not_logged, trainings_of, whole_curves, whose
 from traingate.model.checks import OverfitCheck
 from traingate.model.evidence import Evidence, Floats, Series
 from traingate.model.job import Job
+from traingate.model.units import counted
 from traingate.model.verdict import CheckStatus, Finding
 
 WINDOW = 3

@@ -3,10 +3,10 @@
 import numpy as np
 
 from traingate.judge.checks.bounds import bounded
-from traingate.judge.curves import counted
 from traingate.model.checks import Checks
 from traingate.model.evidence import Evidence, Pattern, Series
 from traingate.model.outcome import Outcome
+from traingate.model.units import counted
 from traingate.model.verdict import CheckStatus, Finding
 
 # Trainer closes so, and with a high throughput, when it had no step to do or every loss was NaN.

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from traingate.judge.checks.steps import interval_of, pacing_series, printed_steps
-from traingate.judge.curves import counted
 from traingate.model.evidence import Evidence, Hit, Hits, Pattern, Series
 from traingate.model.job import Job
+from traingate.model.units import counted
 from traingate.model.verdict import CheckStatus, Finding
 
 

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
-from traingate.judge.curves import counted
 from traingate.model.checks import StepsCheck
 from traingate.model.evidence import NO_STEP, Evidence, Hits, Integers, Pattern, Series
+from traingate.model.units import counted
 from traingate.model.verdict import CheckStatus, Finding
 
 _TRAINING = ("loss", "throughput", "step_time", "grad_norm", "lr")

@@ -11,13 +11,14 @@ from traingate.judge.regression.bands import TIGHT, Comparison, compare, gradien
 from traingate.judge.regression.rates import false_alarm_rate, prediction_factor, rate_of
 from traingate.judge.regression.recording import CURVES, Run, counted_metric, extent, interval
 from traingate.judge.regression.speed import FEWEST_RUNS, WORSE, Change, memory_change, pace_of, peak_of, speed_changes
-from traingate.judge.regression.words import counted, departed, listed, percent, since_recording
+from traingate.judge.regression.words import departed, listed, percent, since_recording
 from traingate.model.baseline import Baseline, References, hardware_name
 from traingate.model.checks import BaselineCheck
 from traingate.model.curves import Band
 from traingate.model.evidence import Series
 from traingate.model.hardware import Provenance
 from traingate.model.job import Job
+from traingate.model.units import counted
 from traingate.model.verdict import CheckStatus, Finding
 
 NAME = "baseline"

@@ -5,9 +5,10 @@ import numpy as np
 from traingate.judge.regression.aligned import Recorded, align
 from traingate.judge.regression.bands import compare
 from traingate.judge.regression.speed import FEWEST_RUNS, Pace, speed_changes
-from traingate.judge.regression.words import counted, differences, percent
+from traingate.judge.regression.words import differences, percent
 from traingate.model.baseline import Baseline
 from traingate.model.evidence import Series
+from traingate.model.units import counted
 
 
 def describe(new: Baseline, old: Baseline | None) -> list[str]:

@@ -12,10 +12,11 @@ from traingate.judge.regression.baseline import curve_findings, in_one, remark, 
 from traingate.judge.regression.rates import student
 from traingate.judge.regression.recording import CURVES, Run, baseline_of
 from traingate.judge.regression.speed import SMALLEST_CHANGE, WORSE, pace_of
-from traingate.judge.regression.words import counted, departed, listed, percent
+from traingate.judge.regression.words import departed, listed, percent
 from traingate.model.curves import Band
 from traingate.model.job import Job
 from traingate.model.judged import Judged
+from traingate.model.units import counted
 from traingate.model.verdict import CheckStatus, Finding
 
 NAME = "against"

@@ -6,11 +6,12 @@ import numpy as np
 
 from traingate.judge.regression.aligned import Aligned, Recorded, align, is_numbered
 from traingate.judge.regression.bands import TIGHT, Comparison, compare
-from traingate.judge.regression.words import counted, departed, percent
+from traingate.judge.regression.words import departed, percent
 from traingate.model.baseline import LARGEST_VALUE, Baseline, References
 from traingate.model.checks import SameLossCheck
 from traingate.model.curves import Band
 from traingate.model.evidence import Series
+from traingate.model.units import counted
 from traingate.model.verdict import Finding
 
 NAME = "same_loss_as"

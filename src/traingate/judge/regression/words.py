@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-from traingate.judge.curves import counted as counted
 from traingate.judge.regression.bands import Comparison, Departure
 from traingate.model.baseline import hardware_name
 from traingate.model.evidence import Series

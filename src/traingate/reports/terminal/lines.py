@@ -7,7 +7,7 @@ from typing import TextIO
 
 from traingate.model.progress import Progress
 from traingate.model.result import TestResult
-from traingate.model.units import duration_text
+from traingate.model.units import counted, duration_text
 from traingate.model.verdict import Status
 from traingate.reports import phrases
 from traingate.reports.terminal.layout import STYLES, Paint, cell, write
@@ -74,7 +74,7 @@ class PlainLines:
 
 
 def _figures(progress: Progress, now: float) -> str:
-    step = phrases.counted(progress.observations, "observation") if progress.step is None else f"step {progress.step}"
+    step = counted(progress.observations, "observation") if progress.step is None else f"step {progress.step}"
     parts = [step if progress.done is None else f"{step} ({progress.done:.0%})"]
     if progress.losses:
         parts.append(f"loss {phrases.number(progress.losses[-1])}")
