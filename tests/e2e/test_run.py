@@ -134,6 +134,11 @@ def test_what_setup_prints_is_in_the_log_but_is_no_evidence_of_training(project)
     assert ran.tests["broken"]["diagnosis"]["cause"] == "dependency"
 
 
+def test_a_bad_place_for_artifacts_stops_a_run_and_doctor_but_not_a_dry_run(project):
+    project.suite({"targets": {"local": {"artifacts": "ftp://place"}}, "tests": {"t": {"run": TRAINS}}})
+    assert [project.cli(*command).code for command in (["run"], ["doctor"], ["run", "--dry-run"])] == [2, 3, 0]
+
+
 def test_detach_is_refused_on_this_machine(project):
     project.suite({"tests": {"t": {"run": "touch ran"}}})
     ran = project.cli("run", "--detach")

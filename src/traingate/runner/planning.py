@@ -89,6 +89,9 @@ def plan_run(options: RunOptions, *, dry_run: bool = False) -> RunPlan:
         masked={name: os.environ[name] for name in suite.contents.secrets if os.environ.get(name)} | secrets,
     )
     _refuse_what_cannot_work(run)
+    for job in jobs:
+        if job.target.artifacts and not dry_run:
+            check_destination(job.target.artifacts)
     return run
 
 
@@ -162,8 +165,6 @@ def _refuse_what_cannot_work(plan: RunPlan) -> None:
     backends = _unconnected(plan)
     for launch in _launches(plan, backends):
         backends.of(launch.job).plan(launch)
-    for destination in {job.target.artifacts for job in plan.jobs if job.target.artifacts}:
-        check_destination(destination)
     for job in plan.jobs:
         if job.checks.baseline is not False and not plan.options.against and not plan.options.only:
             for path in files_of(job, plan.root):

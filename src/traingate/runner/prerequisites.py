@@ -17,6 +17,7 @@ from traingate.model.job import Job
 from traingate.model.target import ContainerTarget, LocalTarget
 from traingate.runner.leases import preview
 from traingate.runner.masking import SHORTEST_SECRET
+from traingate.store.artifacts import check_destination
 from traingate.store.baselines import files_of
 
 
@@ -33,6 +34,8 @@ def prerequisites_of(jobs: Sequence[Job], root: Path, *, devices_known: bool) ->
     used = (Inputs(root, job.environment_name or "", job.environment, job.arch) for job in jobs if job.environment)
     for path, inputs in {inputs.lock: inputs for inputs in used}.items():
         yield probe(f"lock {path}", partial(_lock, inputs))
+    for destination in sorted({job.target.artifacts for job in jobs if job.target.artifacts}):
+        yield probe("artifacts", partial(_artifacts, destination))
     for job in jobs:
         problems = list(_tools(job, root)) if isinstance(job.target, LocalTarget) else []
         if devices_known and isinstance(job.target, LocalTarget | ContainerTarget):
@@ -58,6 +61,11 @@ def _secrets(jobs: Sequence[Job]) -> Iterator[Probe]:
             )
         else:
             yield Probe(f"secret {name}", "passed", "it is set")
+
+
+def _artifacts(destination: str) -> str:
+    check_destination(destination)
+    return f"runs are copied to {destination}"
 
 
 def _lock(inputs: Inputs) -> str:
