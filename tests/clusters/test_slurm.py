@@ -1,6 +1,7 @@
 """Slurm on a good day, and wrong settings."""
 
 import contextlib
+import re
 import socket
 import stat
 import subprocess
@@ -160,16 +161,16 @@ def test_the_scheduler_gets_what_the_test_and_the_target_ask_for(requests):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("too-long", "never start this job (PartitionTimeLimit); lower the test's `timeout`"),
-        ("too-wide", "never start this job (PartitionNodeLimit)"),
-        ("too-many-cpus", "never start this job (PartitionConfig)"),
+        ("too-long", "never start this job .Partition(TimeLimit|Config).*`timeout`"),
+        ("too-wide", "never start this job .Partition(NodeLimit|Config).*`nodes`"),
+        ("too-many-cpus", "never start this job .PartitionConfig"),
         ("too-many-gpus", "refused the job: Requested node configuration is not available"),
         ("waits", "queue_timeout of 15s: BeginTime"),
     ],
 )
 def test_a_job_that_does_not_start_says_why_and_is_not_retried(requests, name, words):
     assert (requests.tests[name]["status"], requests.tests[name]["attempts"]) == ("error", 1)
-    assert words in requests.tests[name]["reason"]
+    assert re.search(words, requests.tests[name]["reason"])
 
 
 def test_time_in_the_queue_is_not_run_time(requests):

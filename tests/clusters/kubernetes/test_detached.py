@@ -41,7 +41,8 @@ TESTS = {
     },
     "rank-fails": {
         "nodes": 3,
-        "run": f"{TRAINS}; touch $TRAINGATE_OUTPUT/from-$RANK; [ $RANK != 2 ] || exit 4; sleep 900",
+        # The pause lets the other pods begin their tests, which they do a moment apart.
+        "run": f"{TRAINS}; touch $TRAINGATE_OUTPUT/from-$RANK; [ $RANK != 2 ] || {{ sleep 10; exit 4; }}; sleep 900",
     },
     "uneven": {"nodes": 2, "run": f"{TRAINS}; [ $RANK = 1 ] || sleep 8; echo done"},
     "held": {"run": LARGE},

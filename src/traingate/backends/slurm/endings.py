@@ -40,7 +40,9 @@ STATE_IN_WORDS = {
 NEVER_STARTS = {
     "PartitionTimeLimit|Max\\w*WallDuration|MaxWall": "lower the test's `timeout`",
     "PartitionNodeLimit": "change the test's `nodes`, or the `partition`",
-    "PartitionConfig|BadConstraints|MaxMemPerLimit": "no node of the partition fits the test's resources",
+    # Slurm may also give this one for the two above, until its scheduler has looked closer.
+    "PartitionConfig": "the partition doesn't allow the test's resources, `nodes` or `timeout`",
+    "BadConstraints|MaxMemPerLimit": "no node of the partition fits the test's resources",
     "^(QOS|Assoc)Max\\w*Per(Job|Node)|^QOSMin": "the request is outside the limits of the account or QoS",
     "AccountNotAllowed|QOSNotAllowed": "choose an `account` and a `qos` that the partition allows",
     "DependencyNeverSatisfied": "mend `--dependency` in `sbatch_options`",
