@@ -1,5 +1,7 @@
 """`run` and `list`."""
 
+import importlib
+import os
 from typing import Any
 
 import click
@@ -18,6 +20,14 @@ class _WithCommand(click.Command):
         rest = super().parse_args(ctx, args[:split])
         ctx.params["command"] = tuple(args[split + 1 :])
         return rest
+
+
+def _load_numpy_with_one_thread() -> None:
+    """Its BLAS would start a spinning thread for each core, which traingate never uses. Jobs must not inherit this."""
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        importlib.import_module("numpy")
+        del os.environ["OPENBLAS_NUM_THREADS"]
 
 
 @click.command(cls=_WithCommand)
@@ -41,6 +51,7 @@ def run(dry_run: bool, as_json: bool, **flags: Any) -> int:
 
     With `-- COMMAND...`, run and judge that one command, with no suite file.
     """
+    _load_numpy_with_one_thread()
     from traingate.cli import showing
     from traingate.reports.terminal import watching
     from traingate.runner.options import RunOptions
