@@ -44,10 +44,10 @@ tg_rank_variables() {
   fi
 }
 
-# A rank that is told to stop has not failed, whatever it exits with.
+# A rank that this script tells to stop has not failed, whatever it exits with. One may also signal its own group.
 tg_rank() {
-  local rank=$((TRAINGATE_NODE_RANK * tg_count + $1)) code
-  trap 'exit 0' TERM INT HUP
+  local rank=$((TRAINGATE_NODE_RANK * tg_count + $1)) code signalled=
+  trap signalled=1 TERM INT HUP
   tg_rank_variables "$1" "$rank"
   if [[ $tg_world -eq 1 ]]; then
     "${tg_test[@]}" 2>&1 7>&-
@@ -60,14 +60,15 @@ tg_rank() {
     code=${PIPESTATUS[0]}
   fi
   trap '' TERM INT HUP
-  [[ $code -eq 0 ]] || tg_mark failed "$rank" "$code"
-  echo "$code" >&7
+  [[ $code -eq 0 || $signalled ]] || tg_mark failed "$rank" "$code"
+  echo "$code $signalled" >&7
 }
 
 tg_set_up() {
-  trap 'exit 0' TERM INT HUP
+  local signalled=
+  trap signalled=1 TERM INT HUP
   "$BASH" -eo pipefail -c "$tg_setup" setup 2>&1 7>&-
-  echo $? >&7
+  echo "$? $signalled" >&7
 }
 
 tg_signal() { local pid; for pid in "${tg_pids[@]}"; do kill "-$1" -- "-$pid"; done; }
@@ -112,7 +113,7 @@ tg_linger() {
 # Runs COUNT workers, each in a process group of its own, and sets tg_code to the first failure. They report through
 # a pipe, because bash loses a child's status when a trap cuts `wait` short just as that child ends.
 tg_run() {
-  local index code reports=0 fifo
+  local index code signalled reports=0 fifo
   if exec 6<<<"" && [[ -p /proc/self/fd/6 ]]; then # from bash 5.1 on, which saves a fork
     read -r <&6
     exec 7>/proc/self/fd/6
@@ -129,8 +130,9 @@ tg_run() {
   done
   exec 7>&-
   [[ -z $tg_killer ]] || tg_signal TERM
-  while read -r code; do
+  while read -r code signalled; do
     ((++reports))
+    [[ $signalled && $code -ne 0 ]] && code=$((tg_killer ? 0 : 143))
     [[ $tg_code -ne 0 ]] || tg_code=$code
     [[ $code -eq 0 || $tg_copies || $reports -eq $1 ]] || tg_stop
   done <&6

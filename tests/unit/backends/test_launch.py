@@ -73,6 +73,11 @@ def test_the_first_failure_is_the_exit_code_even_if_a_rank_ignores_the_stop(star
     assert (marks[2:], code) == (["failed 1 5", "exit 5"], 5)
 
 
+@pytest.mark.parametrize(("script", "code"), [("trap '' TERM; kill 0", 0), ("[ $RANK = 0 ] || kill 0; sleep 600", 143)])
+def test_a_rank_may_signal_its_own_process_group(start, script, code):
+    assert finish(start(processes=2, run=script))[2] == code
+
+
 def test_a_daemon_that_holds_the_pipe_does_not_hold_the_job(start, tmp_path):
     try:
         log, _, code = finish(start(processes=2, run="setsid sleep 600 & echo $! >> pids; echo done"))

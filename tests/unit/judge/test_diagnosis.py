@@ -51,6 +51,7 @@ LINES = text("""
     driver              RuntimeError: Unable to initialize backend 'tpu': UNKNOWN: TPU initialization failed
     dependency          ModuleNotFoundError: No module named 'einops'
     dependency          bash: line 1: torchrun: command not found
+    dependency          run: line 1: exec: torchrun: not found
     compile             [F134] neuronx-cc terminated abnormally
     compile             triton.compiler.errors.CompilationError: at 12:4:
     nan_loss            FloatingPointError: Minimum loss scale reached (0.0001).

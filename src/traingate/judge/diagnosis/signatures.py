@@ -250,6 +250,7 @@ SIGNATURES = (
         Could not load library libcu | Descriptors cannot*be created directly | requires a different Python
         Transformers does not recognize this architecture | Error:*requires jaxlib | Error: jaxlib*version
         invalid device function | executable file not found in | Failed building wheel | metadata-generation-failed
+        : exec: *: not found
         Ninja is required | CUDA_HOME*not set | CUDA_HOME does not exist | doesn't have NCCL built in
         Error: Numpy is not available | compiled using NumPy 1.x cannot be run""",
         survivable=True,
