@@ -14,6 +14,7 @@ os.environ.update(JAX_PLATFORMS="cpu", PJRT_DEVICE="CPU", TPU_SKIP_MDS_QUERY="1"
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 # Else each of the hundreds of traingate processes that tests start compiles the whole package anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ.pop("PYTHONUNBUFFERED", None)  # it would hide what buffering does to users
 # The product reads these, and a test must behave the same at a desk as in CI.
 for name in list(os.environ):
     if name == "CI" or (name.startswith(("GITHUB_", "TRAINGATE_")) and not name.startswith("TRAINGATE_DEV_")):

@@ -50,6 +50,17 @@ def main() -> None:
     except Exception as error:  # noqa: BLE001 - Python's own exit code, 1, would blame the code under test
         sys.excepthook(type(error), error, error.__traceback__)
         _fail("this is a bug in traingate, so there is no verdict.", TraingateError.exit_code)
+    finally:
+        _drop_closed_pipes()
+
+
+def _drop_closed_pipes() -> None:
+    """Python's own last flush would fail on one, and turn the verdict's exit code into 120."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _fail(message: str, exit_code: int) -> None:

@@ -118,7 +118,9 @@ def test_in_an_image_with_no_python_uv_finds_the_named_one_and_another_version_i
     (bare := tmp_path / "bin").mkdir()
     for program in ("bash", "cat", "chmod", "mkdir", "mv", "rm", "sleep"):
         (bare / program).symlink_to(shutil.which(program))
-    (bare / f"python{own}").symlink_to(os.path.realpath(sys.executable))  # in the place of a download
+    # In the place of a download. Not a link, through which a Python that was moved can't find its library.
+    (bare / f"python{own}").write_text(f'#!/bin/sh\nexec "{os.path.realpath(sys.executable)}" "$@"\n')
+    (bare / f"python{own}").chmod(0o755)
     assert run(project.root, job("alpha", environment={"python": own}, image="any"), {"PATH": str(bare)}) == (
         0,
         "alpha 2.0",
