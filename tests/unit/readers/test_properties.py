@@ -1,4 +1,5 @@
 import gzip
+import math
 import random
 import sys
 import tracemalloc
@@ -69,7 +70,9 @@ def test_line_that_is_read_in_pieces_gives_the_same_for_any_split():
     st.lists(st.floats(), min_size=1, max_size=30), st.sampled_from(["", ".4f", ".6e", ".14E", "g", "+.2f", "012.3f"])
 )
 def test_numbers_read_in_bulk_are_those_that_float_gives(values, form):
-    texts = [format(value, form) for value in values] * (100 // len(values) + 1)
+    # Padded with zeros, `inf` and `nan` are no numbers, even to `float`.
+    texts = [format(value, form if math.isfinite(value) else form.replace("012", "")) for value in values]
+    texts *= 100 // len(values) + 1
     evidence = read("".join(f"loss {text}\n" for text in texts))
     assert str(points(evidence)) == str([float(text) for text in texts])
 
