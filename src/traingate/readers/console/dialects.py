@@ -32,7 +32,9 @@ DIALECTS = (
     Dialect("closing summary", r"train_runtime|^wandb: |Averaged stats:|\btrain_loss {2,60}= ", NEVER),
     Dialect(
         "settings",
-        r"Namespace\(|(?:Config|Arguments|Args)\(|\"PARAMETER\"|- PARAMETER |^\+{1,9} |^[E>] {3}",
+        r"Namespace\(|(?:Config|Arguments|Args)\(|\"PARAMETER\"|- PARAMETER |^\+{1,9} |^[E>] {3}"
+        # A sweep may also begin its lines of training so, and a NaN must never be passed over.
+        r"|^(?i:(?:config|args|hparams):(?!.*\b(?:step|iter|iteration|epoch|nan|inf)\b))",
         None,
     ),
     Dialect("a comment in printed source", r"^ {0,80}# ", NEVER),
