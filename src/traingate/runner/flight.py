@@ -90,7 +90,7 @@ class Flight:
         return await self.complete()
 
     async def _follow(self) -> Ended:
-        self._pump = self._pump or asyncio.create_task(self._read_events())
+        self._pump = asyncio.create_task(self._read_events())
         pause = _LOOK_EVERY_S
         why = self._entry.stopping
         try:

@@ -141,10 +141,8 @@ class Scheduler:
         scratch, twin = self._scratch.key(job, number), self._twin(slot)
 
         async def once(label: str, tree: Path, scratch: str, seed: int) -> Judged:
-            slot.trial = Trial(
-                self._run, self._pool, job, label, tree, scratch, seed, self._scratch.is_shared(job), twin
-            )
-            slot.trial.submit_only = self._run.submit_only
+            run, shared = self._run, self._scratch.is_shared(job)
+            slot.trial = Trial(run, self._pool, job, label, tree, scratch, seed, shared, twin, run.submit_only)
             return (await slot.trial.finish()).having(seed=seed)
 
         if not (self._ref_tree and self._schedule.against):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import io
 import os
 import re
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from traingate.backends import tools
+from traingate.backends.launch import packaged_script
 from traingate.backends.limits import RECONNECT
 from traingate.backends.slurm.ssh import Ssh
 from traingate.model.causes import Cause
@@ -233,7 +233,5 @@ def _assignments(variables: Variables) -> Iterable[str]:
         yield f"{name}={shlex.quote(value)}" if isinstance(value, str) else f"{name}=({shlex.join(value)})"
 
 
-@functools.cache
 def _source(script: str) -> str:
-    lines = (Path(__file__).parent / "remote" / f"{script}.sh").read_text().splitlines()
-    return "\n".join(line for line in lines if not line.lstrip().startswith("#"))
+    return packaged_script(Path(__file__).parent / "remote" / f"{script}.sh")
