@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from itertools import islice
 
 import pytest
 from hypothesis import given, settings
@@ -74,8 +75,12 @@ def test_the_first_failure_is_the_exit_code_even_if_a_rank_ignores_the_stop(star
 
 
 @pytest.mark.parametrize(("script", "code"), [("trap '' TERM; kill 0", 0), ("[ $RANK = 0 ] || kill 0; sleep 600", 143)])
-def test_a_rank_may_signal_its_own_process_group(start, script, code):
-    assert finish(start(processes=2, run=script))[2] == code
+def test_a_rank_may_signal_its_own_process_group(start, tmp_path, script, code):
+    process = start(processes=2, run=f"echo up; until [ -e go ]; do sleep 0.05; done; {script}")
+    ups = (line for line in process.stdout if line.endswith(b"] up\n"))
+    assert len(list(islice(ups, 2))) == 2  # the ranks' labellers have set their traps by now
+    (tmp_path / "go").touch()
+    assert finish(process)[2] == code
 
 
 def test_a_daemon_that_holds_the_pipe_does_not_hold_the_job(start, tmp_path):
