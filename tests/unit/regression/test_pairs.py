@@ -68,13 +68,21 @@ def on_a_busy_machine(trial, factor):
 def test_on_a_noisy_machine_a_slowdown_is_caught_and_identical_code_is_not():
     assert sum(on_a_busy_machine(trial, 1.25).status == "failed" for trial in range(10)) >= 9
     results = [on_a_busy_machine(trial, 1) for trial in range(100, 120)]
-    assert sum(result.status == "failed" for result in results) <= 1
+    assert sum(result.status != "passed" for result in results) <= 1
     assert any(result.reason.endswith("the budget (24 pairs or 30m) was spent") for result in results)
 
 
 def test_the_time_budget_ends_the_pairs_too(monkeypatch):
     monkeypatch.setattr(runner, "MOST_SECONDS", -1)
     assert "not clear after 3 pairs" in on_a_busy_machine(0, 1).reason
+
+
+def test_timings_that_could_hide_a_large_slowdown_give_no_verdict(monkeypatch):
+    monkeypatch.setattr(runner, "MOST_SECONDS", -1)
+    own = iter([1.0, 3.0, 2.0])
+    result, _ = against(lambda on_ref, seed: {"loss": ONE["loss"], "step_time": [1.0 if on_ref else next(own)] * 5})
+    assert (result.status, result.checks[-1].status) == ("error", "missing")
+    assert "too uneven to compare" in result.reason
 
 
 def test_the_interval_holds_the_truth_as_often_as_it_says():

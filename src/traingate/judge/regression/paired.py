@@ -22,6 +22,7 @@ from traingate.model.verdict import CheckStatus, Finding
 NAME = "against"
 FEWEST_PAIRS = 3
 RULED_OUT = 0.10  # the answer is clear once a slowdown of this size is ruled out
+RULED_OUT_AT_LAST = 0.50  # pairs that leave even this open say nothing of the speed
 # Every look at the pairs is one more chance of a false alarm, so all but the last must be very sure.
 _EARLY_TAIL, _LAST_TAIL = 0.001, 0.015
 _CURVE_LOOKS = (4, 8)  # after these many pairs, curves that never repeat exactly are compared
@@ -108,6 +109,8 @@ def _speed(pairs: Sequence[Pair], ref: str, last: bool) -> tuple[Finding, bool]:
     )
     if found.low > 0 and found.estimate > SMALLEST_CHANGE:
         return Finding(NAME, CheckStatus.FAILED, message, metric if metric in WORSE else None), True
+    if last and found.high >= RULED_OUT_AT_LAST:
+        return Finding.missing(NAME, f"the timings are too uneven to compare: {message}"), False
     return Finding.of(NAME, True, message), found.high < RULED_OUT
 
 
