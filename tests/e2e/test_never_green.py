@@ -43,7 +43,7 @@ NEVER_GREEN = {
     "nan-on-one-rank": (on_rank_1(steps(3, "nan", 1)), "failed", "on rank 1"),
     "nan-in-passing-case": (pytest_on("nan"), "failed", "NaN at step 2"),
     "all-skipped": (pytest_on("skipped"), "error", "no case passed"),
-    "nothing-collected": (pytest_on("empty"), "failed", "exited with 5"),
+    "nothing-collected": (pytest_on("empty"), "error", "collected no case"),
     "pytest-killed": (pytest_on("killed"), "error", "SIGKILL"),
     "pytest-exits-0-half-way": (pytest_on("exits"), "error", "no cases"),
     "pytest-quits-half-way": (pytest_on("quits"), "error", "cut off"),

@@ -12,6 +12,7 @@ from traingate.model.outcome import Outcome, Stop
 from traingate.model.verdict import CheckStatus, Diagnosis, Finding
 
 _SHELL_SIGNALS = 128
+_PYTEST_FOUND_NO_CASE = 5
 _QUOTED = 200
 
 
@@ -76,6 +77,8 @@ def _by_exit_code(checks: Checks, evidence: Evidence, outcome: Outcome) -> Endin
     codes = set(outcome.failed_ranks.values()) | ({outcome.exit_code} - {None})
     if codes == {expected}:
         return _as_expected(checks, evidence)
+    if codes == {_PYTEST_FOUND_NO_CASE} and evidence.cases == ():
+        return Ending(Finding.missing("exit_code", "pytest collected no case; check its paths, `-m` and `-k`"))
     fact = _first_failure(outcome) + (f", not {expected}" if expected else "")
     if codes == {0}:
         return Ending(Finding.of("exit_code", False, fact))
