@@ -105,6 +105,23 @@ def test_a_vanished_accelerator_is_no_skip_in_ci(project, flags, env, status, co
     assert (ran.code, ran.statuses) == (code, {"any": "passed", "gpu": status})
 
 
+@pytest.mark.parametrize(("keys", "status"), [({}, "error"), ({"arch": "cpu"}, "skipped")])
+def test_a_cluster_that_does_not_state_its_arch_skips_no_accelerator_test_in_ci(project, keys, status):
+    tests = {"gpu": {"run": TRAINS, "arch": ["cuda"]}}
+    project.suite({"targets": {"hpc": {"backend": "slurm", **keys}}, "tests": tests})
+    assert project.run("--target", "hpc", env={"CI": "true"}).statuses == {"gpu": status}
+
+
+@pytest.mark.parametrize(("flags", "code"), [((), 2), (("--arch", "cuda"), 0), (("--set", "devices=0"), 0)])
+def test_a_clusters_gpus_never_get_the_cpu_lock_by_default(project, flags, code):
+    project.write("empty.in", "")
+    environments = {"e": {"requirements": "empty.in", "constraints": {"cuda": "empty.in"}}}
+    tests = {"t": {"run": TRAINS, "devices": 1, "environment": "e"}}
+    project.suite({"targets": {"hpc": {"backend": "slurm"}}, "environments": environments, "tests": tests})
+    ran = project.cli("run", "--target", "hpc", "--dry-run", *flags)
+    assert (ran.code, "Give the target an `arch`" in ran.err) == (code, bool(code))
+
+
 def test_a_command_can_borrow_a_target_of_the_suite_and_starts_where_it_was_typed(project):
     project.suite({"targets": {"big": {"backend": "local", "data_dir": "store"}}, "tests": {"t": {"run": "exit 1"}}})
     inner = project.write("inner/train.sh", f'echo "$TRAINGATE_CACHE"; {TRAINS}').parent

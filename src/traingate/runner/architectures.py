@@ -12,14 +12,19 @@ class Architectures:
     def __init__(self, given: Arch | None) -> None:
         self._given = given
         self.only_cpu_found = False
+        self.cpu_assumed = False  # for a cluster, which can't be asked before a job runs there
         self.error: InfrastructureError | None = None
 
     def is_discovered(self, target: Target) -> bool:
         return not (self._given or target.arch) and isinstance(target, LocalTarget | ContainerTarget)
 
+    def is_assumed(self, target: Target) -> bool:
+        return not (self._given or devices.arch_of_target(target) or self.is_discovered(target))
+
     def of(self, target: Target) -> Arch:
         if not self.is_discovered(target):
-            return self._given or target.arch or devices.arch_of_target(target) or "cpu"
+            self.cpu_assumed |= self.is_assumed(target)
+            return self._given or devices.arch_of_target(target) or "cpu"
         try:
             arch = "cpu" if self.error else devices.discover().arch
         except InfrastructureError as error:

@@ -33,6 +33,7 @@ from traingate.suite import Decision, Placement, Plan, Selection, Suite, command
 _NO_ACCELERATOR = (
     "it needs an accelerator, and this CI runner has only a CPU. If that is intended, say so with --arch cpu"
 )
+_NO_ARCH = "it needs an accelerator, and its cluster's target doesn't say which it has. Give the target an `arch`"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +76,7 @@ def plan_run(options: RunOptions, *, dry_run: bool = False) -> RunPlan:
         if blocker := next((need for need in job.needs if need in settled), None):
             settled.setdefault(job.name, _skipped(job.name, f"needs {blocker}, which did not pass", options))
         if job.name not in settled:
+            _refuse_guessed_lock(job, architectures)
             jobs.append(provisioner.resolve(_completed(job, options.arch)))
     run = RunPlan(
         options=options,
@@ -138,11 +140,7 @@ def _unrunnable(plan: Plan, architectures: Architectures, options: RunOptions) -
         if not job and not decision.wrong_arch:
             continue
         # A runner whose accelerator has vanished must not pass as a CPU machine.
-        if (
-            reason := _machine_fault(decision, architectures)
-            if not job or architectures.is_discovered(job.target)
-            else ""
-        ):
+        if (not job or architectures.is_discovered(job.target)) and (reason := _machine_fault(decision, architectures)):
             yield decision.name, TestResult(name=decision.name, status=Status.ERROR, reason=reason)
         elif not job:
             yield decision.name, _skipped(decision.name, decision.reason, options)
@@ -152,7 +150,21 @@ def _machine_fault(decision: Decision, architectures: Architectures) -> str:
     if architectures.error:
         return str(architectures.error)
     in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
-    return _NO_ACCELERATOR if in_ci and architectures.only_cpu_found and decision.needs_accelerator else ""
+    if not (in_ci and decision.needs_accelerator):
+        return ""
+    if architectures.only_cpu_found:
+        return _NO_ACCELERATOR
+    return _NO_ARCH if architectures.cpu_assumed and decision.wrong_arch else ""
+
+
+def _refuse_guessed_lock(job: Job, architectures: Architectures) -> None:
+    """The CPU's packages would train, on the CPU, beside the GPUs that the job was given."""
+    by_arch = job.environment and (job.environment.constraints or job.environment.index)
+    if by_arch and job.devices and architectures.is_assumed(job.target):
+        raise UsageError(
+            f"{job.name} asks for devices, and its environment {job.environment_name!r} differs by architecture, but "
+            f"the target {job.target_name!r} doesn't say which it has. Give the target an `arch`, or pass --arch."
+        )
 
 
 def _skipped(name: str, reason: str, options: RunOptions) -> TestResult:
