@@ -3,9 +3,11 @@
 import re
 from typing import Any
 
-from traingate.devices.parsing import MIB, dig, document, number, whole
+from traingate.devices.parsing import document, number, whole
 from traingate.devices.vendor import Devices, Lister, Sample, Sampler, Vendor
 from traingate.model.hardware import Device, Inventory
+from traingate.model.nested import dig
+from traingate.model.units import MIB
 
 _LABEL = "AMD GPU"
 

@@ -1,8 +1,9 @@
 """Intel GPUs, through xpu-smi."""
 
-from traingate.devices.parsing import MIB, document, number, whole
+from traingate.devices.parsing import document, number, whole
 from traingate.devices.vendor import Devices, Lister, Sample, Sampler, Vendor
 from traingate.model.hardware import Device, Inventory
+from traingate.model.units import MIB
 
 
 def _read_listing(listing: str, first_card: str) -> Inventory:

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 
-from traingate.devices.parsing import MIB, dig, document, number, whole
+from traingate.devices.parsing import document, number, whole
 from traingate.devices.vendor import Devices, Lister, Sample, Sampler, Vendor
 from traingate.model.hardware import Device, Inventory
+from traingate.model.nested import dig
+from traingate.model.units import MIB
 
 _LABEL = "NeuronCore"
 

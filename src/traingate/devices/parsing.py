@@ -4,7 +4,6 @@ import json
 import re
 from typing import Any
 
-MIB = 2**20
 # What a parser raises for output that is not in its tool's format.
 UNREADABLE = (ValueError, LookupError, TypeError, AttributeError)
 
@@ -45,10 +44,3 @@ def document(text: str) -> Any:
             if text[start.end() + 1 :].lstrip()[:1] in '"{[':
                 raise  # cut off: what follows is only a part of it
     raise ValueError("there is no JSON in it")
-
-
-def dig(value: Any, *keys: str) -> Any:
-    """Follow keys through maps, any of which a tool may replace by `"N/A"`."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value

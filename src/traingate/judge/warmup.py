@@ -3,9 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from traingate.model.evidence import Evidence
+from traingate.model.evidence import Evidence, finite_median
 from traingate.model.job import Job
-from traingate.model.judged import finite_median
 
 _HORIZON = 2000  # no warm-up lasts half this many observations, so later ones needn't be looked at
 _SETTLED = 3  # steady points in a row that end the warm-up; a second compilation often follows one quick step

@@ -1,12 +1,7 @@
 """What a test asks of its evidence. These types are also the schema of `checks:` and `metrics:`."""
 
-from msgspec import Struct
-
+from traingate.model.keys import Keys
 from traingate.model.units import Count, Positive, Regex, Share
-
-
-class Keys(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A map in the suite file."""
 
 
 class Metric(Keys, frozen=True, kw_only=True):

@@ -133,3 +133,20 @@ class Evidence:
     def metric(self, name: str) -> Series:
         """The merged series of that name; an empty one if it was never logged."""
         return self.series.get(name) or Series.of(name)
+
+
+def finite_median(values: Floats) -> float | None:
+    """The median of the values that are finite, with one copy of them in memory."""
+    finite = values[np.isfinite(values)]
+    if not len(finite):
+        return None
+    middle = len(finite) // 2
+    finite.partition(middle)
+    if len(finite) % 2:
+        return float(finite[middle])
+    # Halved first, so that the mean of two values near the largest float stays finite.
+    return float(finite[:middle].max()) / 2 + float(finite[middle]) / 2
+
+
+def case_label(classname: str, name: str) -> str:
+    return f"{classname}::{name}" if classname else name

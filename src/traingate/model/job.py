@@ -5,7 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 from traingate.model.causes import Cause
-from traingate.model.checks import Checks, Keys, Metric
+from traingate.model.checks import Checks, Metric
+from traingate.model.keys import Keys
 from traingate.model.target import LocalTarget, Target
 from traingate.model.units import Arch
 

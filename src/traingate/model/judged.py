@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from traingate.model.curves import Curves
-from traingate.model.evidence import Evidence, Floats, Series
+from traingate.model.evidence import Evidence, Series, finite_median
 from traingate.model.result import CaseCounts, LogLine, MetricSummary, Number, TestResult
 from traingate.model.verdict import Verdict
 
@@ -64,19 +64,6 @@ def _summary(series: Series, warmup: int) -> MetricSummary:
         steady_median=finite_median(series.values[warmup:]) if warmup else median,
         peak=float(series.values.max(where=is_finite, initial=-math.inf)) if finite else None,
     )
-
-
-def finite_median(values: Floats) -> float | None:
-    """The median of the values that are finite, with one copy of them in memory."""
-    finite = values[np.isfinite(values)]
-    if not len(finite):
-        return None
-    middle = len(finite) // 2
-    finite.partition(middle)
-    if len(finite) % 2:
-        return float(finite[middle])
-    # Halved first, so that the mean of two values near the largest float stays finite.
-    return float(finite[:middle].max()) / 2 + float(finite[middle]) / 2
 
 
 def _point(series: Series, index: int) -> tuple[int | None, Number]:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from traingate.model.checks import Keys
+from traingate.model.keys import Keys
 from traingate.model.units import Arch, Count, Positive, Seconds
 
 

@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+MIB = 1 << 20
+
 Arch = Literal["cpu", "cuda", "rocm", "xpu", "hpu", "neuron", "tpu"]
 
 Seconds = Annotated[float, Meta(gt=0, extra={"spelling": "duration"})]

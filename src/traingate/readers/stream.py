@@ -6,7 +6,8 @@ import zlib
 from collections.abc import Iterator
 from typing import BinaryIO
 
-MIB = 1 << 20
+from traingate.model.units import MIB
+
 CHUNK = MIB // 2  # large enough to read in bulk, small enough to stay in the processor's cache
 LONGEST_PIECE = 64 << 10  # a longer line is read in pieces, as though it had been redrawn
 GZIP_FREE_BYTES = 8 * MIB

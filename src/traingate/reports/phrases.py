@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from traingate.model.causes import Cause, Fault
-from traingate.model.evidence import Case
+from traingate.model.evidence import Case, case_label
 from traingate.model.result import Number, Result, TestResult
 from traingate.model.units import counted, duration_text
 from traingate.model.verdict import CheckStatus, CopyResult, Diagnosis, Finding, Status
@@ -119,7 +119,7 @@ def copy_rate(copy: CopyResult) -> str:
 
 
 def case_name(case: Case) -> str:
-    return f"{case.classname}::{case.name}" if case.classname else case.name
+    return case_label(case.classname, case.name)
 
 
 def case_message(case: Case) -> str:

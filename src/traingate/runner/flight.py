@@ -24,7 +24,7 @@ from traingate.runner.context import RunContext
 from traingate.runner.telemetry import Telemetry
 from traingate.runner.watch import Watch
 from traingate.store.baselines import references_for
-from traingate.store.journal import Ending, Entry
+from traingate.store.journal import Entry, JobEnd
 from traingate.store.runs import OUTPUT_NAME, writing
 
 _LOOK_EVERY_S = 0.2
@@ -141,13 +141,13 @@ class Flight:
         if self._entry.label not in self._run.left_behind and not self._final:
             self._save()
 
-    def _ending(self, ended: Ended) -> Ending:
+    def _ending(self, ended: Ended) -> JobEnd:
         watch = self._watch
         watch.end_log()
         queued_s = watch.clock.queued_s if ended.queued_s is None else ended.queued_s
         ran_s = watch.clock.ran_s if ended.ran_s is None else ended.ran_s
         outcome = watch.marks.outcome(ended)
-        return Ending(outcome, tuple(self._earlier), round(queued_s, 3), round(ran_s, 3), watch.setup_lines)
+        return JobEnd(outcome, tuple(self._earlier), round(queued_s, 3), round(ran_s, 3), watch.setup_lines)
 
     async def _collect(self) -> None:
         try:
@@ -192,7 +192,7 @@ class Flight:
             return judged.having(status=Status.ERROR, reason=self._run.masker.text(reason))
         return judged
 
-    def _judge(self, ending: Ending) -> Judged:
+    def _judge(self, ending: JobEnd) -> Judged:
         run, watch, job = self._run, self._watch, self._watch.launch.job
         evidence = watch.evidence(ending.setup_lines)
         provenance = watch.telemetry.provenance(run.schedule.commit, run.schedule.dirty)

@@ -53,10 +53,10 @@ class Entry(msgspec.Struct, kw_only=True):
     earlier: tuple[Attempt, ...] = ()  # attempts before that job's
     submitted: bool = False
     stopping: Outcome | None = None  # why traingate began to stop it
-    ended: "Ending | None" = None  # it has ended and its log is whole; only its output may still be on the target
+    ended: "JobEnd | None" = None  # it has ended and its log is whole; only its output may still be on the target
 
 
-class Ending(msgspec.Struct, frozen=True):
+class JobEnd(msgspec.Struct, frozen=True):
     outcome: Outcome
     earlier: tuple[Attempt, ...]
     queued_s: float

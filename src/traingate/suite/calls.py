@@ -12,7 +12,7 @@ from traingate.suite.keys import (
     MergeGroupTrigger,
     PullRequestTrigger,
     PushTrigger,
-    Schedule,
+    ScheduleTrigger,
     Texts,
     Trigger,
     Triggers,
@@ -54,7 +54,7 @@ def input_variables(event: CiEvent | None, triggers: Triggers | None, environ: M
     }
 
 
-def _scheduled(event: CiEvent, schedules: tuple[Schedule, ...]) -> Call:
+def _scheduled(event: CiEvent, schedules: tuple[ScheduleTrigger, ...]) -> Call:
     due = [schedule for schedule in schedules if event.cron is None or schedule.cron.split() == event.cron.split()]
     note = None
     if not due:

@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, field
 
 from traingate.model.causes import Cause
-from traingate.model.checks import Checks, Keys, Metric
+from traingate.model.checks import Checks, Metric
 from traingate.model.job import Environment, Prepare
+from traingate.model.keys import Keys
 from traingate.model.target import Target
 from traingate.model.units import Arch, Count, Mebibytes, Positive, Seconds
 
@@ -94,7 +95,7 @@ class PushTrigger(Trigger, frozen=True, kw_only=True):
     paths_ignore: Texts = field(default=(), name="paths-ignore")
 
 
-class Schedule(Trigger, frozen=True, kw_only=True):
+class ScheduleTrigger(Trigger, frozen=True, kw_only=True):
     """A time to run, in cron's five fields."""
 
     cron: str
@@ -124,7 +125,7 @@ class Triggers(Keys, frozen=True, kw_only=True):
     pull_request: PullRequestTrigger | None = None
     pull_request_target: PullRequestTrigger | None = None
     merge_group: MergeGroupTrigger | None = None
-    schedule: tuple[Schedule, ...] | None = None
+    schedule: tuple[ScheduleTrigger, ...] | None = None
     release: ActivityTrigger | None = None
     workflow_dispatch: ManualTrigger | None = None
 

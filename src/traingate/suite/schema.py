@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from traingate.model.checks import Bounds
 from traingate.suite.convert import BOUND_SPELLINGS, fields_of
-from traingate.suite.keys import Schedule, SuiteKeys
+from traingate.suite.keys import ScheduleTrigger, SuiteKeys
 from traingate.suite.spellings import PATTERNS
 
 Schema = dict[str, Any]
@@ -27,7 +27,7 @@ _SCALARS: dict[Any, Schema] = {
 _FILLED: Schema = {"$ref": "#/definitions/Expression"}
 _EXPRESSION: Schema = {"type": ["string", "null"], "pattern": r"\$\{\{"}
 # A required key of a test may be inherited, so only these structs insist on theirs.
-_NEVER_MERGED = (SuiteKeys, Schedule)
+_NEVER_MERGED = (SuiteKeys, ScheduleTrigger)
 
 
 def schema_text() -> str:

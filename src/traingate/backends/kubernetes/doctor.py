@@ -7,10 +7,10 @@ from typing import Literal
 from traingate.backends.kubernetes import layout
 from traingate.backends.kubernetes.kubectl import Kubectl
 from traingate.backends.kubernetes.podspec import node_selector
-from traingate.backends.kubernetes.states import dig
 from traingate.model.causes import Cause
 from traingate.model.errors import InfrastructureError, TraingateError
 from traingate.model.hardware import Probe
+from traingate.model.nested import dig
 from traingate.model.target import KubernetesTarget
 
 OLDEST_MINOR = 29  # the first with `backoffLimitPerIndex`

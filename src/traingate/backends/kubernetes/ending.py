@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 from traingate.backends.kubernetes.frames import Delivery, Record
 from traingate.backends.kubernetes.layout import TEST
-from traingate.backends.kubernetes.states import JobState, Pod, dig, epoch
+from traingate.backends.kubernetes.states import JobState, Pod, epoch
 from traingate.model.causes import Cause
 from traingate.model.launch import Ended
+from traingate.model.nested import dig
 from traingate.model.units import duration_text
 
 _NEVER_LAUNCHED = {

@@ -8,11 +8,12 @@ from collections import defaultdict
 
 from traingate.backends.kubernetes import layout
 from traingate.backends.kubernetes.kubectl import Kubectl
-from traingate.backends.kubernetes.states import Json, dig
+from traingate.backends.kubernetes.states import Json
 from traingate.backends.limits import ORPHAN
 from traingate.model.causes import Cause
 from traingate.model.errors import InfrastructureError
 from traingate.model.launch import Workspace
+from traingate.model.nested import dig
 
 _BEAT_S = 30
 

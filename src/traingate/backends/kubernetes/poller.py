@@ -8,8 +8,9 @@ from collections import defaultdict
 from traingate.backends.kubernetes import layout
 from traingate.backends.kubernetes.kubectl import Kubectl
 from traingate.backends.kubernetes.layout import Shape
-from traingate.backends.kubernetes.states import JobState, Json, Pod, dig
+from traingate.backends.kubernetes.states import JobState, Json, Pod
 from traingate.model.errors import InfrastructureError
+from traingate.model.nested import dig
 
 _REST_S = 0.4  # between polls, however many ask
 

@@ -9,6 +9,7 @@ from typing import Any
 from traingate.backends.kubernetes.layout import FAIL_JOB, KEEPER, TEST, Shape
 from traingate.model.causes import Cause
 from traingate.model.launch import Ended
+from traingate.model.nested import dig
 
 Json = dict[str, Any]
 
@@ -26,12 +27,6 @@ _LASTING_PULL_FAILURE = re.compile(
     re.IGNORECASE,
 )
 _START_FAILURES = ("CreateContainerConfigError", "RunContainerError", "StartError", "ContainerCannotRun")
-
-
-def dig(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if value else None
-    return value
 
 
 def condition(holder: Json, *types: str, status: str = "True") -> Json | None:

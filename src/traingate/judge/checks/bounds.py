@@ -7,9 +7,8 @@ import numpy as np
 
 from traingate.judge.curves import failure, moment, not_logged, trainings_of, whose
 from traingate.model.checks import Bounds, Checks
-from traingate.model.evidence import Evidence, Floats, Series
+from traingate.model.evidence import Evidence, Floats, Series, finite_median
 from traingate.model.job import Job
-from traingate.model.judged import finite_median
 from traingate.model.units import counted
 from traingate.model.verdict import CheckStatus, Finding
 

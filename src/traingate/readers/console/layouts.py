@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from traingate.model.units import MIB
 from traingate.readers.console.columns import may_be_in_table
 from traingate.readers.console.grammar import CLUES, Row, rows_of
 from traingate.readers.console.prefixes import Prefix, prefix_of
 from traingate.readers.console.screen import Screen
 from traingate.readers.console.search import Query, Search, may_match
-from traingate.readers.stream import MIB
 
 _REMEMBERED_BYTES = 6 * MIB
 _BARE_NUMBERS = ("0.0", "0e-", "nan", "NaN", "inf")  # in a table's row, or in a line worth a hint

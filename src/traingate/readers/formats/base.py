@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from traingate.model.evidence import NO_STEP, Wanted
+from traingate.model.units import MIB
 from traingate.readers.console.log import LogReader
-from traingate.readers.stream import MIB, UnreadableError
+from traingate.readers.stream import UnreadableError
 from traingate.readers.tracks import Family, Source, Table, Track
 from traingate.readers.vocabulary import (
     COUNTERS,

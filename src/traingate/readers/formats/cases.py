@@ -17,7 +17,3 @@ def read_printed(text: str, case: str, wanted: Wanted) -> tuple[list[Track], dic
     log.feed(text.encode(errors="replace"))
     log.catch_up(final=True)
     return log.tracks(), dict.fromkeys(log.search.found, case)
-
-
-def case_label(classname: str, name: str) -> str:
-    return f"{classname}::{name}" if classname else name

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
-from traingate.model.evidence import Case
+from traingate.model.evidence import Case, case_label
 from traingate.readers.formats.base import WholeFile, as_number
-from traingate.readers.formats.cases import LONGEST_MESSAGE, case_label, read_printed
+from traingate.readers.formats.cases import LONGEST_MESSAGE, read_printed
 from traingate.readers.stream import UnreadableError
 from traingate.readers.tracks import Source
 

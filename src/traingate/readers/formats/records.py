@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from traingate.model.units import MIB
 from traingate.readers.formats.base import Parser, Request
-from traingate.readers.stream import MIB, UnreadableError
+from traingate.readers.stream import UnreadableError
 
 DEEPEST_JSON = 100
 LONGEST_RECORD = 16 * MIB

@@ -3,9 +3,9 @@
 import math
 from typing import Literal
 
-from traingate.model.evidence import Case
+from traingate.model.evidence import Case, case_label
 from traingate.readers.formats.base import Request, as_number
-from traingate.readers.formats.cases import LONGEST_MESSAGE, case_label, read_printed
+from traingate.readers.formats.cases import LONGEST_MESSAGE, read_printed
 from traingate.readers.formats.records import Json, RecordParser
 from traingate.readers.tracks import Source, Track
 

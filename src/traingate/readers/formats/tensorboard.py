@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from traingate.model.units import MIB
 from traingate.readers.formats.base import Parser, Points, Request
-from traingate.readers.stream import MIB, UnreadableError
+from traingate.readers.stream import UnreadableError
 from traingate.readers.tracks import Source
 from traingate.readers.vocabulary import EVAL_WORDS, STEP, meaning_of, words_of
 
