@@ -1,6 +1,7 @@
 """Slurm on a good day, and wrong settings."""
 
 import contextlib
+import os
 import re
 import socket
 import stat
@@ -10,6 +11,7 @@ import pytest
 
 from tests.support.contract import FOREVER, LOSSES, ODD_TEXT, SECRET, BackendContract
 from tests.support.labs import public_frameworks
+from tests.support.manual import SLURM_PAGES, scripts
 from tests.support.project import Project, wait_until
 from tests.support.slurm import slurm_cluster, until, verdicts, write_suite
 
@@ -277,6 +279,15 @@ def test_a_wrong_setting_gives_one_sentence_and_exit_3(project, cluster, closed_
     assert "\n" not in ran.test["reason"]
     doctor = project.cli("doctor", "--json", "--target", "hpc").json
     assert len([check for check in doctor["checks"] if check["status"] == "failed"]) == 1, doctor
+
+
+@pytest.mark.parametrize("page", SLURM_PAGES)
+def test_the_manuals_commands_succeed(project, cluster, page):
+    write_suite(project, cluster.target, {"a": {"run": LOSSES}})
+    (script,) = scripts(page)
+    env = os.environ | project.env
+    done = subprocess.run(["bash", "-ec", script], cwd=project.root, env=env, capture_output=True, text=True)
+    assert (done.returncode, "No problems" in done.stdout) == (0, True), done.stdout + done.stderr
 
 
 def test_slurm_is_found_where_only_a_login_shell_has_it(project, cluster):

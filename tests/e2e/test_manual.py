@@ -8,32 +8,28 @@ import subprocess
 import click
 import pytest
 
+from tests.support.manual import PAGES, scripts
 from tests.support.project import REPO
 from traingate.cli.main import traingate
 
-PAGES = [*REPO.glob("*.md"), *REPO.glob("docs/*.md"), *REPO.glob("examples/*/README.md")]
-pages = pytest.mark.parametrize("page", sorted(str(page.relative_to(REPO)) for page in PAGES))
-
-
-def shell_blocks(page):
-    return re.findall(r"^```(?:sh|console|bash)\n(.*?)^```", (REPO / page).read_text(), re.MULTILINE | re.DOTALL)
+pages = pytest.mark.parametrize("page", PAGES)
 
 
 def commands_in(block):
-    for line in re.findall(r"^(?:\$ )?(?:\w+=\S+ )*traingate (.*)", block.replace("\\\n", " "), re.MULTILINE):
+    for line in re.findall(r"^(?:\w+=\S+ )*traingate (.*)", block.replace("\\\n", " "), re.MULTILINE):
         words = shlex.split(line, comments=True)
         yield words[: min((words.index(end) for end in (">", "|", "&&", "||") if end in words), default=None)]
 
 
 def test_the_readmes_first_steps_work(project):
-    (steps,) = (block for block in shell_blocks("README.md") if "traingate init" in block)
+    (steps,) = (block for block in scripts("README.md") if "traingate init" in block)
     done = subprocess.run(["bash", "-ec", steps], cwd=project.root, env=os.environ, capture_output=True, text=True)
     assert (done.returncode, done.stdout.count("PASSED")) == (0, 3), done.stdout + done.stderr
 
 
 @pages
 def test_every_command_has_only_flags_that_exist(page):
-    for words in (words for block in shell_blocks(page) for words in commands_in(block)):
+    for words in (words for block in scripts(page) for words in commands_in(block)):
         command = traingate
         while isinstance(command, click.Group):
             command = command.commands[words.pop(0)]
