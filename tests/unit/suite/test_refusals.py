@@ -210,7 +210,16 @@ def test_a_password_given_as_its_variable_is_not_echoed(tmp_path):
     assert "hun-ter2" not in refusal(load, tmp_path, text)
 
 
-TYPES = (keys.TestKeys, Checks, Bounds, SlurmTarget, keys.Triggers, keys.PullRequestTrigger, keys.Schedule, keys.Input)
+TYPES = (
+    keys.TestKeys,
+    Checks,
+    Bounds,
+    SlurmTarget,
+    keys.Triggers,
+    keys.PullRequestTrigger,
+    keys.ScheduleTrigger,
+    keys.Input,
+)
 WORDS = sorted({key for cls in TYPES for key in cls.__struct_encode_fields__} | {"include", "backend", "slurm", "a"})
 SCALARS = st.sampled_from([*WORDS, None, True, 0, 2, 0.5, "", "5%", "${{ arch }}", "${{ env.X }}", "${{ matrix.a }}"])
 MAPS = st.recursive(
