@@ -52,6 +52,7 @@ def main() -> None:
         _fail("this is a bug in traingate, so there is no verdict.", TraingateError.exit_code)
     finally:
         _drop_closed_pipes()
+        gc.freeze()  # else Python's exit would look through every object for garbage
 
 
 def _drop_closed_pipes() -> None:

@@ -1,7 +1,7 @@
 """What a job showed: its series, its cases, and the lines that matter."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -63,8 +63,7 @@ class Case(Struct, frozen=True, omit_defaults=True):
     classname: str = ""
 
 
-@dataclass(frozen=True)
-class Pattern:
+class Pattern(NamedTuple):
     """A regex for the readers to look for, line by line, after colours and prefixes are removed."""
 
     key: str

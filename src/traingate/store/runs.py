@@ -57,14 +57,16 @@ def writing(path: Path) -> Iterator[None]:
 
 def write_atomically(path: Path, data: bytes) -> None:
     """A reader sees the old file or the new one, and a failed write leaves the old one."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    folder, name = os.path.split(path)
+    draft = os.path.join(folder, f".{name}.{secrets.token_hex(4)}")
     with writing(path):
         try:
-            draft.write_bytes(data)
-            draft.replace(path)
+            with open(draft, "wb") as file:
+                file.write(data)
+            os.replace(draft, path)
         except BaseException:
             with suppress(OSError):
-                draft.unlink()
+                os.unlink(draft)
             raise
 
 
@@ -116,6 +118,7 @@ def runs_of(root: Path) -> list["RunFolder"]:
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
+        self._test_dirs: dict[str, Path] = {}
         if (path / _STAMP).exists():
             self.id = read_versioned(path / _STAMP, _Stamp, FOLDER_VERSION).id
         elif (path / _RESULT).exists():
@@ -176,11 +179,9 @@ class RunFolder:
             write_atomically(self.path / name, content)
 
     def test_dir(self, label: str) -> Path:
-        """Readable, and unique even where letter case is ignored or two labels differ only in odd characters."""
-        slug = re.sub(r"[^A-Za-z0-9_=.-]+", "-", label).strip(".-")[:80]
-        if slug != label or not label.islower():
-            slug += "~" + hashlib.sha256(label.encode(errors="replace")).hexdigest()[:8]
-        return self.path / _JOBS / slug
+        if label not in self._test_dirs:
+            self._test_dirs[label] = self.path / _JOBS / _folder_name(label)
+        return self._test_dirs[label]
 
     def attempt_dir(self, label: str, attempt: int) -> Path:
         folder = self.test_dir(label) / str(attempt)
@@ -222,6 +223,14 @@ class RunFolder:
 
     def cancel_requested(self) -> bool:
         return os.path.exists(f"{self.path}/{_CANCEL}")
+
+
+def _folder_name(label: str) -> str:
+    """Readable, and unique even where letter case is ignored or two labels differ only in odd characters."""
+    slug = re.sub(r"[^A-Za-z0-9_=.-]+", "-", label).strip(".-")[:80]
+    if slug != label or not label.islower():
+        slug += "~" + hashlib.sha256(label.encode(errors="replace")).hexdigest()[:8]
+    return slug
 
 
 def _runs_dir(root: Path) -> Path:

@@ -20,11 +20,43 @@ MOST_RANK_PIPES = keeper.MOST_DESCRIPTORS - 3
 _READ_SIZE = 1 << 18
 
 
+class _Readable:
+    """Which of some descriptors can be read. Each must be dropped before it is closed, since its number is reused."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._watched: set[int] = set()
+        self._ready: set[int] = set()
+        self._woken = asyncio.Event()
+
+    def watch(self, descriptors: Iterable[int]) -> None:
+        for descriptor in descriptors:
+            self._loop.add_reader(descriptor, self._wake, descriptor)
+            self._watched.add(descriptor)
+
+    def drop(self, descriptor: int | None = None) -> None:
+        """Stop watching that one, or all."""
+        for each in self._watched.copy() if descriptor is None else self._watched & {descriptor}:
+            self._loop.remove_reader(each)
+            self._watched.remove(each)
+
+    async def next(self) -> set[int]:
+        await self._woken.wait()
+        self._woken.clear()
+        ready, self._ready = self._ready, set()
+        return ready & self._watched
+
+    def _wake(self, descriptor: int) -> None:
+        self._ready.add(descriptor)
+        self._woken.set()
+
+
 class KeptScript:
     def __init__(self, keeper: "Keeper", control: socket.socket, pipes: dict[int, int | None]) -> None:
         self._keeper = keeper
         self._control = control
         self._pipes = pipes  # descriptor -> rank
+        self._readable = _Readable()
 
     def signal(self, number: int) -> None:
         with contextlib.suppress(OSError):  # it has ended
@@ -32,10 +64,14 @@ class KeptScript:
 
     async def events(self) -> AsyncIterator[Output | Ended]:
         control = self._control.fileno()
-        while control not in (ready := await _readable([control, *self._pipes])):
-            for pipe in ready:
-                if output := self._read(pipe):
-                    yield output
+        self._readable.watch([control, *self._pipes])
+        try:
+            while control not in (ready := await self._readable.next()):
+                for pipe in ready:
+                    if output := self._read(pipe):
+                        yield output
+        finally:
+            self._readable.drop()
         # The keeper answers when every writer is dead, so what is in the pipes now is all there is.
         for pipe in list(self._pipes):
             while output := self._read(pipe):
@@ -44,6 +80,7 @@ class KeptScript:
 
     def close(self) -> None:
         """Let go. The keeper stops the script if it still runs."""
+        self._readable.drop()
         self._control.close()
         while self._pipes:
             os.close(self._pipes.popitem()[0])
@@ -56,6 +93,7 @@ class KeptScript:
         if data:
             return Output(data, rank=self._pipes[pipe])
         del self._pipes[pipe]
+        self._readable.drop(pipe)
         os.close(pipe)
         return None
 
@@ -117,23 +155,6 @@ class Keeper:
     def close(self) -> None:
         self._requests.close()
         self._process.wait()
-
-
-async def _readable(descriptors: Iterable[int]) -> set[int]:
-    loop = asyncio.get_running_loop()
-    ready: set[int] = set()
-    woken = asyncio.Event()
-
-    def wake(descriptor: int) -> None:
-        ready.add(descriptor)
-        woken.set()
-
-    with contextlib.ExitStack() as watched:
-        for descriptor in descriptors:
-            loop.add_reader(descriptor, wake, descriptor)
-            watched.callback(loop.remove_reader, descriptor)
-        await woken.wait()
-    return ready
 
 
 def _unnamed_file() -> IO[bytes]:
