@@ -148,11 +148,11 @@ def _stops_short(offer: Offer, other: Offer) -> bool:
     """A checkpoint's state, or a file that wasn't flushed, ends before the run did."""
     mine, theirs = offer.series, other.series
     if mine.has_steps and theirs.has_steps:
-        return bool(theirs.steps.max() - mine.steps.max() >= max(2, _interval(mine.steps)))
+        return bool(theirs.steps.max() - mine.steps.max() >= max(2, _last_gap(mine.steps)))
     return len(mine) < len(theirs) and (len(mine) == 1 or (theirs.source == LOG and not other.family.style))
 
 
-def _interval(steps: Integers) -> int:
+def _last_gap(steps: Integers) -> int:
     return int(steps[-1] - steps[-2]) if len(steps) > 1 else 1
 
 

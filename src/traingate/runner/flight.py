@@ -24,7 +24,7 @@ from traingate.runner.context import RunContext
 from traingate.runner.telemetry import Telemetry
 from traingate.runner.watch import Watch
 from traingate.store.baselines import references_for
-from traingate.store.journal import Entry, JobEnd
+from traingate.store.journal import JobEnd, JournalEntry
 from traingate.store.runs import OUTPUT_NAME, writing
 
 _LOOK_EVERY_S = 0.2
@@ -49,7 +49,7 @@ def as_attempt(result: TestResult) -> Attempt:
 
 
 class Flight:
-    def __init__(self, run: RunContext, entry: Entry, launch: Launch, twin: Twin | None) -> None:
+    def __init__(self, run: RunContext, entry: JournalEntry, launch: Launch, twin: Twin | None) -> None:
         self._run = run
         self._entry = entry
         self._twin = twin

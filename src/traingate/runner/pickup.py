@@ -20,7 +20,7 @@ from traingate.runner.masking import Masker
 from traingate.runner.provision import Provisioner
 from traingate.runner.run import Finished, conduct, run_to_end
 from traingate.runner.scheduler import slots_of
-from traingate.store.journal import Entry, Journal, Schedule
+from traingate.store.journal import Journal, JournalEntry, Schedule
 from traingate.store.runs import RunFolder, new_run_id
 from traingate.suite import Suite
 
@@ -84,7 +84,7 @@ def _context(folder: RunFolder, journal: Journal, schedule: Schedule, observer: 
     return RunContext(schedule, folder, Backends(workspace), Masker([*secrets.values(), *given.values()]), observer)
 
 
-async def _secrets_given(entries: Sequence[Entry], workspace: Workspace) -> dict[str, str]:
+async def _secrets_given(entries: Sequence[JournalEntry], workspace: Workspace) -> dict[str, str]:
     """What the jobs themselves were given: a CI token of this step is not the one of the step that submitted them."""
     backends = Backends(workspace)
     given: dict[str, str] = {}

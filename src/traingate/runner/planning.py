@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from traingate import judge
+from traingate.model.ci import in_ci
 from traingate.model.errors import InfrastructureError, UsageError
 from traingate.model.job import Job
 from traingate.model.launch import Launch, Workspace
@@ -149,8 +150,7 @@ def _unrunnable(plan: Plan, architectures: Architectures, options: RunOptions) -
 def _machine_fault(decision: Decision, architectures: Architectures) -> str:
     if architectures.error:
         return str(architectures.error)
-    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
-    if not (in_ci and decision.needs_accelerator):
+    if not (in_ci() and decision.needs_accelerator):
         return ""
     if architectures.only_cpu_found:
         return _NO_ACCELERATOR

@@ -22,7 +22,7 @@ from traingate.runner.options import rerun_command
 from traingate.runner.provision import Provisioner
 from traingate.runner.scratch import ScratchGroups
 from traingate.runner.trial import Trial, errored
-from traingate.store.journal import Entry
+from traingate.store.journal import JournalEntry
 
 _POLL_S = 0.1
 
@@ -80,7 +80,7 @@ class Scheduler:
                 self._record(slot, known or self._halted_result(slot))
         return [slot.result for slot in self._slots.values() if slot.result]
 
-    async def _cancel_left_job(self, entry: Entry) -> tuple[str, TestResult]:
+    async def _cancel_left_job(self, entry: JournalEntry) -> tuple[str, TestResult]:
         trial = Trial(self._run, self._pool, entry.job, entry.label, self._run.root, entry.scratch, entry.seed)
         try:
             result = (await trial.cancel(entry)).result

@@ -22,7 +22,7 @@ from traingate.runner.context import RunContext
 from traingate.runner.flight import Flight, Twin, as_attempt
 from traingate.runner.leases import DevicePool
 from traingate.runner.retries import pause_before_retry
-from traingate.store.journal import Entry
+from traingate.store.journal import JournalEntry
 
 
 def launch_id(name: str) -> str:
@@ -59,7 +59,7 @@ class Trial:
         if entry and not self.run.backends.of(self.job).outlives_runner:
             return await self._flight(entry, ()).complete()
         async with self._placed() as leased:
-            entry = entry or Entry(label=self.label, job=self.job, seed=self.seed, scratch=self.scratch)
+            entry = entry or JournalEntry(label=self.label, job=self.job, seed=self.seed, scratch=self.scratch)
             while True:
                 judged = await self._fly(entry, leased)
                 attempts = (*judged.result.earlier_attempts, as_attempt(judged.result))
@@ -78,7 +78,7 @@ class Trial:
                 )
                 await asyncio.sleep(pause)
 
-    async def cancel(self, entry: Entry) -> Judged:
+    async def cancel(self, entry: JournalEntry) -> Judged:
         return await self._flight(entry, ()).cancel()
 
     @asynccontextmanager
@@ -93,7 +93,7 @@ class Trial:
     def _show_wait(self, why: str) -> None:
         self.run.observer.progressed(Progress(self.label, "queued", why))
 
-    async def _fly(self, entry: Entry, leased: tuple[Device, ...]) -> Judged:
+    async def _fly(self, entry: JournalEntry, leased: tuple[Device, ...]) -> Judged:
         if not entry.launch_id:
             entry.launch_id = launch_id(self.job.name)
             self.run.journal.save_entry(self.run.masker.struct(entry))
@@ -107,7 +107,7 @@ class Trial:
             return Judged(TestResult(name=self.job.name, status=Status.RUNNING, reason="submitted", attempts=1))
         return await flight.complete()
 
-    def _flight(self, entry: Entry, leased: tuple[Device, ...]) -> Flight:
+    def _flight(self, entry: JournalEntry, leased: tuple[Device, ...]) -> Flight:
         launch = Launch(
             id=entry.launch_id,
             job=self.job,

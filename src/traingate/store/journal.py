@@ -40,7 +40,7 @@ class Schedule(msgspec.Struct, frozen=True, kw_only=True):
     command: tuple[str, ...] = ()
 
 
-class Entry(msgspec.Struct, kw_only=True):
+class JournalEntry(msgspec.Struct, kw_only=True):
     """`state.json`: how far one test has come. It is saved before each step that can't be taken twice."""
 
     version: int = JOURNAL_VERSION
@@ -84,16 +84,18 @@ class Journal:
     def schedule(self) -> Schedule:
         return read_versioned(self._plan, Schedule, JOURNAL_VERSION)
 
-    def save_entry(self, entry: Entry) -> None:
+    def save_entry(self, entry: JournalEntry) -> None:
         self._save(entry.label, "state.json", entry)
 
-    def entry(self, label: str) -> Entry | None:
+    def entry(self, label: str) -> JournalEntry | None:
         path = self._folder.test_dir(label) / "state.json"
-        return read_versioned(path, Entry, JOURNAL_VERSION) if path.exists() else None
+        return read_versioned(path, JournalEntry, JOURNAL_VERSION) if path.exists() else None
 
-    def unfinished(self) -> list[Entry]:
+    def unfinished(self) -> list[JournalEntry]:
         paths = sorted(self._folder.path.glob("jobs/*/state.json"))
-        return [read_versioned(path, Entry, JOURNAL_VERSION) for path in paths if not _done_beside(path).exists()]
+        return [
+            read_versioned(path, JournalEntry, JOURNAL_VERSION) for path in paths if not _done_beside(path).exists()
+        ]
 
     def save_result(self, label: str, result: TestResult) -> None:
         self._save(label, "done.json", _Done(JOURNAL_VERSION, result))

@@ -18,7 +18,7 @@ from traingate.model.hardware import Device, Provenance
 from traingate.model.job import Job
 from traingate.store import runs
 from traingate.store.history import trends
-from traingate.store.journal import Entry, Journal
+from traingate.store.journal import Journal, JournalEntry
 from traingate.store.runs import RunFolder, runs_of
 
 
@@ -174,7 +174,7 @@ def test_pruning_names_what_it_deletes_and_spares_what_is_in_use_or_the_users(ro
 
 def test_pruning_spares_a_run_whose_job_could_not_be_stopped(root):
     run = add_run(root, status="error")
-    Journal(run).save_entry(Entry(label="train", job=Job(name="train"), submitted=True))
+    Journal(run).save_entry(JournalEntry(label="train", job=Job(name="train"), submitted=True))
     assert f"kept {run.id}" in said("prune", "--keep", "0")
     Journal(run).save_result("train", run.read_result().tests[0])
     assert f"deleted {run.id}" in said("prune", "--keep", "0")

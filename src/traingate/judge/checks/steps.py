@@ -50,6 +50,7 @@ def printed_steps(series: Series) -> Integers:
 
 
 def interval_of(steps: Integers) -> int:
+    """How many steps lie between two points of the log."""
     gaps = np.diff(steps[:_SAMPLE])
     gaps = np.sort(gaps[gaps > 0])
     return int(gaps[(len(gaps) - 1) // 2]) if len(gaps) else 1

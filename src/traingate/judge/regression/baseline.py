@@ -6,10 +6,11 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from traingate.judge.regression.aligned import Recorded, align
+from traingate.judge.checks.steps import interval_of
+from traingate.judge.regression.aligned import Recorded, align, is_numbered
 from traingate.judge.regression.bands import TIGHT, Comparison, compare, gradient_slack
 from traingate.judge.regression.rates import false_alarm_rate, prediction_factor, rate_of
-from traingate.judge.regression.recording import CURVES, Run, counted_metric, extent, interval
+from traingate.judge.regression.recording import CURVES, Run, counted_metric, extent
 from traingate.judge.regression.speed import FEWEST_RUNS, WORSE, Change, memory_change, pace_of, peak_of, speed_changes
 from traingate.judge.regression.words import departed, listed, percent, since_recording
 from traingate.model.baseline import Baseline, References, hardware_name
@@ -98,7 +99,7 @@ def step_findings(check: str, baseline: Baseline, run: Run) -> list[Finding]:
     first, last = extent(series, numbered)
     steps = sorted(curve.values) if curve and numbered else [1]
     # A log shows neither end of the training more closely than by its own interval.
-    slack = interval(series) if numbered else 1
+    slack = interval_of(series.steps) if numbered and is_numbered(series) else 1
     beyond = max(slack, int(np.median(np.diff(steps)))) if len(steps) > 1 else slack
     lasts = np.array(baseline.last_steps, dtype=np.float64)
     spread = 0.0

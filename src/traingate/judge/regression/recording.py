@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from traingate.judge.regression.aligned import Recorded, is_numbered
+from traingate.judge.regression.aligned import Recorded
 from traingate.judge.regression.speed import FEWEST_RUNS, WORSE, pace_of, peak_of, recorded_speed
 from traingate.model.baseline import BASELINE_VERSION, Baseline, RecordedCurve, RecordedSpeed
 from traingate.model.evidence import Series
@@ -75,11 +75,6 @@ def counted_metric(curves: Mapping[str, RecordedCurve], speed: Mapping[str, Reco
 def extent(series: Series, numbered: bool) -> tuple[int, int]:
     """The first and the last step; without `numbered`, observations counted from 1."""
     return (int(series.steps[0]), int(series.steps[-1])) if numbered else (1, len(series))
-
-
-def interval(series: Series) -> int:
-    """How many steps lie between two points of the log."""
-    return int(np.median(np.diff(series.steps))) if is_numbered(series) and len(series) > 1 else 1
 
 
 def _stored(curve: Recorded) -> RecordedCurve:

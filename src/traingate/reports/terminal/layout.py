@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import TextIO
 
+from traingate.model.ci import in_ci
 from traingate.reports.text import one_line, plain
 
 # The style of each status and state. The names are rich's too.
@@ -34,8 +35,7 @@ def _is_terminal(stream: TextIO) -> bool:
 
 def can_redraw(stream: TextIO) -> bool:
     # Some CI systems give a job a terminal, and then keep every redraw in the log.
-    in_ci = any(os.environ.get(name, "").lower() not in ("", "0", "false") for name in ("CI", "GITHUB_ACTIONS"))
-    return _is_terminal(stream) and not in_ci
+    return _is_terminal(stream) and not in_ci()
 
 
 def columns_of(stream: TextIO) -> int | None:
