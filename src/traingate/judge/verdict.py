@@ -83,7 +83,7 @@ def _own_fault(
     overflow = failed.get("finite") if ending.diagnosis is None or ending.diagnosis.cause in _VAGUE else None
     if doom and doom.name == "finite":
         return _failed(doom, findings, _diagnosis(Cause.NAN_LOSS, doom, evidence))
-    if overflow and overflow.metric == "grad_norm":
+    if overflow and overflow.metric in ("grad_norm", "eval_loss"):
         return _failed(overflow, findings, _diagnosis(Cause.NAN_LOSS, overflow, evidence))
     if doom:
         return _failed(doom, findings, None if ended_well else _diagnosis(Cause.CODE, doom, evidence))

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from traingate.model.evidence import LOG, NO_STEP, Floats, Integers, Series
-from traingate.readers.console.grammar import HEADING
+from traingate.readers.console.grammar import HEADING, STEP_HEADING
 from traingate.readers.merging import in_order, merge
 from traingate.readers.tracks import LINE, ORDER, Family, Source, Track
-from traingate.readers.vocabulary import EVALUATION, MEAN, RANK, STEP
+from traingate.readers.vocabulary import EVALUATION, MEAN, NAN_COUNT, PLACE, RANK, STEP
 
 _LOSSES = frozenset({"loss", "eval_loss"})
 _BAR_SCORE = 0.9  # a bar rounds and skips, so any other line that comes twice is better
@@ -50,6 +50,8 @@ def reading_of(source: Source, overridden: frozenset[str]) -> Reading:
 
 def _read(tracks: list[Track], source: Source, case: str | None, overridden: frozenset[str]) -> Reading:
     metrics: dict[str, dict[Family, list[Track]]] = {}
+    tracks = [_as_lost_losses(track) if track.family.metric == NAN_COUNT else track for track in tracks]
+    step_headings = next((track for track in tracks if track.family.metric == STEP_HEADING), None)
     for track in sorted(tracks, key=lambda track: (track.family, sorted(track.columns))):
         metrics.setdefault(track.family.metric, {}).setdefault(track.family, []).append(track)
     marks = [
@@ -63,13 +65,27 @@ def _read(tracks: list[Track], source: Source, case: str | None, overridden: fro
         for track in candidates:
             if track is not chosen and not _is_spoilt_loss(track, chosen):
                 continue
-            merged, curves = merge(track, headings)
+            merged, curves = merge(_under_headings(track, step_headings), headings)
             if track is not chosen:
                 curves = [curve.take(~np.isfinite(curve.values)) for curve in curves if not curve.is_finite()]
             elif merged:
                 reading.offers[metric] = Offer(_series(merged, source, case), track.family)
             reading.curves += [_series(curve, source, case) for curve in curves]
     return reading
+
+
+def _as_lost_losses(counts: Track) -> Track:
+    return Track(counts.family._replace(metric="loss"), np.where(counts.values > 0, np.nan, 0.0), counts.columns)
+
+
+def _under_headings(track: Track, headings: Track | None) -> Track:
+    """Give steps to values that each stand below a line of their own with a step."""
+    if headings is None or LINE not in track.columns or STEP in track.columns or PLACE in track.columns:
+        return track
+    above = np.searchsorted(headings.columns[LINE], track.columns[LINE]) - 1
+    if above[0] < 0 or not np.diff(above).all():
+        return track
+    return track.with_column(STEP, headings.values[above].astype(np.int64))
 
 
 def _best_name(candidates: list[Track], *, own: bool) -> Track | None:
@@ -85,6 +101,8 @@ def _is_believed(track: Track) -> bool:
         return False
     if family.metric == "loss" and not family.counter and len(values) == 1 and not values[0]:
         return False  # printed source code that starts a sum
+    if family.metric == "loss" and not family.counter and family.weight < MEAN and (values == values[0]).all():
+        return False  # a setting, such as `z_loss: 0.0001`
     if family.doubtful:
         return len(values) >= (2 if family.metric == "loss" else 3) and bool((values != values[0]).any())
     return not (family.vague and len(values) >= 3 and _only_grows(values))

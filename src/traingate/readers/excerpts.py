@@ -60,13 +60,20 @@ def _blocks_of_file(path: Path, *, skip_binary: bool) -> Iterator[bytes]:
             chunks = chunks_of(file)
             head = next(chunks, b"")
             text = Decoder().decode(head[: 1 << 17], final=True)
-            if is_event_file(head) or (skip_binary and (is_binary(text) or not parser_for(text, Request("")).log)):
+            if is_event_file(head) or (skip_binary and (is_binary(text) or not _is_log(text))):
                 return
             decoder, lines = Decoder(), Lines()
             yield from filter(None, (lines.take(decoder.decode(chunk)) for chunk in chain([head], chunks)))
             yield from filter(None, [lines.take(decoder.decode(b"", final=True), final=True)])
     except (OSError, UnreadableError):
         return  # the verdict says why
+
+
+def _is_log(head: bytes) -> bool:
+    parser = parser_for(head, Request(""))
+    if not parser.log:
+        parser.feed(head)  # a table shows only now that it stands in a log
+    return parser.log is not None
 
 
 def _shortened(text: bytes) -> bytes:

@@ -112,6 +112,8 @@ def _repeats(track: Track) -> bool:
 
 def _once_each(ranks: list[tuple[Track, list[int]]]) -> Track:
     """One point a step: that of the first rank, unless another's isn't finite."""
+    # All stages of a pipeline but the last print a constant, such as 0 or -1.
+    ranks = sorted(ranks, key=lambda rank: len(rank[0]) > 1 and bool((rank[0].values == rank[0].values[0]).all()))
     counted = all(_counter(track) is not None for track, _ in ranks)
     keyed = []
     for track, restarts in ranks:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from traingate.model.evidence import NO_STEP, Floats, Integers
-from traingate.readers.console.dialects import LIGHTNING_BAR
+from traingate.readers.console.dialects import LIGHTNING_1_BAR
 from traingate.readers.tracks import ORDER, Track
 from traingate.readers.vocabulary import EPOCH, PLACE, STEP, TOTAL
 
@@ -14,12 +14,12 @@ _MOST_ACCUMULATED = 16
 
 
 def without_placeholders(track: Track) -> Track:
-    """Lightning 1 draws `loss=nan` from count 0 until its first optimiser step.
+    """Lightning 1 draws `loss=nan` from its start until its first optimiser step.
 
     What it draws is a mean of 20 steps, so a NaN that is real stays for longer than one that isn't.
     """
     place = track.columns.get(PLACE)
-    if track.family.dialect != LIGHTNING_BAR.name or track.family.label != "loss" or place is None or place[0]:
+    if track.family.dialect != LIGHTNING_1_BAR.name or track.family.label != "loss" or place is None or place[0] > 1:
         return track
     is_nan = np.append(np.isnan(track.values), False)
     count = int(is_nan.argmin())
@@ -34,6 +34,7 @@ def without_placeholders(track: Track) -> Track:
 
 def points_of_bar(track: Track) -> Track:
     """tqdm's draws: the last one at each count, less those that still show an earlier value."""
+    track = _without_repeats(track)
     if STEP in track.columns:
         return track.take(_last_of_each(track.columns[STEP]))
     if PLACE not in track.columns:
@@ -49,6 +50,14 @@ def points_of_bar(track: Track) -> Track:
     place, stale = track.columns[PLACE], ~_changed(track.values)
     at_edge = place == track.columns.get(TOTAL, NO_STEP) if shows_first else place == 0
     return track.take(~(stale & at_edge))
+
+
+def _without_repeats(track: Track) -> Track:
+    """A bar is drawn again when it closes, which may be after a traceback. That is no sign of life."""
+    is_new = _changed(track.values)
+    for name in {STEP, PLACE, EPOCH}.intersection(track.columns):
+        is_new[1:] |= np.diff(track.columns[name]) != 0
+    return track.take(is_new)
 
 
 def points_of_keras(track: Track, headings: Integers) -> Track:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 STEP, EPOCH, PLACE, TOTAL, RANK = "step", "epoch", "place", "total", "rank"
 COUNTERS = frozenset({STEP, EPOCH, PLACE, TOTAL, RANK})
 EVALUATION = "evaluation"  # an evaluation's value other than its loss: a sign of life, and no series
+NAN_COUNT = "nan count"  # Megatron leaves a NaN out of its mean loss, and counts it instead
 
 # Of several names for one metric, the one with the most points times weight is taken.
 EXPLICIT, PLAIN, MEAN, PART, NEVER = 1.5, 1.0, 0.5, 0.05, 0.0
@@ -83,6 +84,8 @@ _COUNTER_NAMES = {
     ("global", "steps"): (STEP, 4),
     ("num", "updates"): (STEP, 4),
     ("step", "num"): (STEP, 3),
+    ("step", "i"): (STEP, 3),
+    ("step", "idx"): (STEP, 3),
     ("step",): (STEP, 3),
     ("iteration",): (STEP, 2),
     ("iter",): (STEP, 2),
@@ -104,17 +107,14 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 # `mseloss`, or the start of a line that was glued to another's end.
 _GLUED = re.compile(r"(?<=..)(loss|(?<!micro)(?<!time)(?<!sub)step)$")
 _SOURCE_FILE = re.compile(r"\.(?:py|cc|cpp|cu|h)$")  # a logger's `loss.py:25`
+_PER_SECOND = re.compile(r"(?i)/s(?:ec|econd)?(?![a-z])")
 _JOINED_LOSS = re.compile(r"(?i)loss[_/.-]")
 
 
 def words_of(name: str) -> list[str]:
     """`train/CrossEntropyLoss` is train, cross, entropy, loss."""
-    words = map(str.lower, _WORD.findall(name.replace("/s", " per s") if _is_rate(name) else name))
+    words = map(str.lower, _WORD.findall(_PER_SECOND.sub(" per s", name)))
     return [part for word in words for part in (_SPELLINGS.get(word) or _GLUED.sub(r" \1", word)).split()]
-
-
-def _is_rate(name: str) -> bool:
-    return bool(re.search(r"(?i)/s(?:ec|econd)?(?![a-z])", name))
 
 
 @lru_cache(maxsize=4096)
@@ -124,6 +124,13 @@ def meaning_of(name: str) -> Meaning | None:
         return None
     if words[-1] == "cost" and (TRAIN_WORDS | _MEANS).issuperset(words[:-1]):
         return Meaning("loss", "cost", PART)
+    if words == NAN_COUNT.split():
+        return Meaning(NAN_COUNT, NAN_COUNT, NEVER)
+    if words[-4:] == ["global", "step", "max", "steps"]:  # ms-swift's `10/60`
+        words = words[:-2]
+    if "loss" not in words and (words[-1] in {"xent", "nll"} or words[-2:] == ["cross", "entropy"]):
+        meaning = _loss([*words, "loss"], joined=False)
+        return meaning and meaning._replace(weight=min(meaning.weight, PART))
     if "loss" in words and not _TIME_WORDS.intersection(words[-2:]):
         return _loss(words, joined=bool(_JOINED_LOSS.search(name)))
     if words[-2:-1] == ["time"] and words[-1] in _STEP_WORDS and "/" in name:
@@ -212,7 +219,8 @@ def _throughput(words: list[str]) -> Meaning | None:
         for item, per, unit in zip(words, words[1:], words[2:], strict=False)
     )
     if per_second or _RATES.intersection(words[-3:] if "throughput" in words else words[-1:]):
-        return Meaning("throughput", " ".join(words[-4:]), MEAN if _MEANS.intersection(words) else PLAIN)
+        weight = MEAN if _MEANS.intersection(words) else PLAIN
+        return Meaning("throughput", " ".join(words[-4:]), weight * (0.99 if {"batches", "bps"} & set(words) else 1))
     return None
 
 

@@ -14,6 +14,16 @@ FAILED = Outcome(exit_code=1)
 ECHO = "RuntimeError: [pair.cc:534] Connection closed by peer [10.0.0.2]:4410"
 TIMEOUT = "[Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=7)\n"
 LAUNCHER = "failed (exitcode: 1) local_rank: 0 (pid: 7)\n" + traceback("errors.ChildFailedError: ")
+NO_NVML = "UserWarning: Can't initialize NVML\n"
+NO_VERSION = "ERROR: Could not find a version that satisfies the requirement torch (from versions: {})\n"
+
+
+def bar(count, loss=2.0):
+    return f"\r {count}%|#   | {count}/100 [00:01<00:09,  9.0it/s, loss={loss}]"
+
+
+def keras(epoch, done=8):
+    return f"Epoch {epoch}/2\n{done}/8 [==============================] - 5s 50ms/step - loss: {3 - epoch}.5"
 
 
 def slurm(why=""):
@@ -26,7 +36,16 @@ LINES = text("""
     device_oom          RuntimeError: not enough GPU memory for this batch
     host_oom            Killed
     host_oom            run.sh: line 4:  8812 Killed                  python train.py
+    host_oom            run.sh: line 4:    87 Killed                  python train.py
+    host_oom            zsh: killed     python train.py
     host_oom            MemoryError
+    device_oom          errors_impl.ResourceExhaustedError: Graph execution error:
+    disk_full           errors_impl.ResourceExhaustedError: ckpt.tempstate; No space left on device [Op:SaveV2]
+    download            errors_impl.ResourceExhaustedError: Error executing an HTTP request: HTTP response code 429
+    download            httpx.HTTPStatusError: Server error '502 Bad Gateway' for url
+    time_limit          salloc: Job 7 has exceeded its time limit and its allocation has been revoked.
+    queue_timeout       Warning  FailedScheduling  0/4 nodes are available: 4 Insufficient nvidia.com/gpu.
+    compile             CalledProcessError: Command '['/usr/bin/gcc', 'main.c']' returned non-zero exit status 1.
     host_oom            RuntimeError: DataLoader worker (pid 88) is killed by signal: Killed.
     host_oom            OSError: [Errno 12] Cannot allocate memory
     hardware            NVRM: Xid (PCI:0000:3b:00): 79, pid=1, GPU has fallen off the bus.
@@ -106,6 +125,15 @@ def test_every_cause_has_advice(cause):
         (traceback("my.Oops: no"), "code", "Traceback"),
         ("srun: error: n1: task 1: Exited with exit code 1\n" + slurm(), "unknown", "Exited"),
         (LAUNCHER, "unknown", "exitcode"),
+        ("torchrun: command not found\nsrun: error: n1: task 0: Exited with exit code 127\n", "dependency", "torchrun"),
+        ("nvidia-smi: command not found\n" + "loading\n" * 30, "unknown", "loading"),
+        (traceback("BackendCompilerFailed: it raised:\nOutOfMemoryError: CUDA out of memory."), "device_oom", "CUDA"),
+        (traceback("RuntimeError: CUDA error: an illegal memory access") + "Xid (PCI:0): 48, DBE\n", "hardware", "Xid"),
+        (traceback("RuntimeError: CUDA error: an illegal memory access") + "Xid (PCI:0): 31, MMU\n", "code", "illegal"),
+        (NO_NVML + traceback("ValueError: Your setup doesn't support bf16/gpu."), "driver", "NVML"),
+        (NO_NVML + traceback("RuntimeError: found two devices, cuda:0 and cpu"), "code", "two devices"),
+        ("Retrying (Retry(total=0)) after a break\n" + NO_VERSION.format("none"), "download", "Retry"),
+        ("Retrying (Retry(total=0)) after a break\n" + NO_VERSION.format("1.0"), "dependency", "1.0"),
         (
             traceback("HTTPError: 401 Client Error")
             + "\nThe above exception was the direct cause of the following exception:\n\n"
@@ -118,6 +146,31 @@ def test_every_cause_has_advice(cause):
 def test_the_first_real_error_wins_over_echoes_and_over_what_was_survived(log, cause, words):
     diagnosis = verdict_of(log, FAILED).diagnosis
     assert (diagnosis.cause, words in diagnosis.evidence) == (cause, True)
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        "E cuda_driver.cc:271] failed call to cuInit: CUDA_ERROR_NO_DEVICE: no CUDA-capable device is detected",
+        "/usr/bin/ld: cannot find -laio: No such file or directory",
+        "slurm_script: line 8: module: command not found",
+        "No module named 'flash_attn'",
+        "UserWarning: ModuleNotFoundError: No module named 'apex'",
+    ],
+)
+@pytest.mark.parametrize(
+    ("end", "cause"),
+    [
+        (traceback("KeyError: 'x'"), "code"),
+        (traceback(ECHO), "network"),
+        (TIMEOUT + LAUNCHER, "collective_timeout"),
+        ("Segmentation fault\n", "segfault"),
+        ("Killed\n", "host_oom"),
+        (slurm(), "killed"),
+    ],
+)
+def test_what_a_job_did_without_at_its_start_is_not_the_cause(noise, end, cause):
+    assert verdict_of(f"{noise}\n{end}", FAILED).diagnosis.cause == cause
 
 
 def test_the_root_cause_has_its_line_and_its_rank():
@@ -155,6 +208,10 @@ def test_an_exit_code_of_0_is_overruled_only_by_a_crash_with_steps_left(last, st
     assert (verdict.status, "KeyError" in verdict.reason) == (status, last != "2/2")
 
 
+def test_an_exit_code_of_0_is_overruled_by_a_crash_under_an_unfinished_bar():
+    assert verdict_of(bar(5, 3.0) + bar(6) + traceback("KeyError: 'x'") + bar(6)).status == "failed"
+
+
 def test_a_job_that_gives_up_on_a_nan_and_exits_0_fails():
     assert verdict_of(f"{HEALTHY}Batch 4: Invalid loss, terminating training\n").diagnosis.cause == "nan_loss"
 
@@ -181,6 +238,17 @@ def test_a_job_that_ended_well_is_not_diagnosed():
         HEALTHY + "when training is done, the model is uploaded\n" + traceback("KeyError: 'x'"),
         "step 1/3 loss 3.0\nstep 2/3 loss 2.0\n" + traceback("KeyError: 'x'"),
         "epoch 1/3 step 1/2 loss 3.0\nepoch 1/3 step 2/2 loss 2.0\n" + traceback("KeyError: 'x'"),
+        "Epoch 1/3\nstep 1/2 loss 3.0\nstep 2/2 loss 2.0\n" + traceback("KeyError: 'x'"),
+        keras(1) + "\nEpoch 2/2\n" + traceback("KeyError: 'x'"),
+        keras(1) + "\n" + keras(2, done=4) + "Killed\n",
+        bar(5, 3.0) + bar(6) + traceback("KeyError: 'x'") + bar(6),
+        bar(5, 3.0) + traceback("KeyError: 'x'") + bar(9),
+        bar(99, 3.0) + bar(100) + traceback("KeyError: 'x'") + bar(100),
+        bar(5, 3.0) + bar(6) + "Killed\n",
+        bar(5, 3.0) + bar(6) + "Terminated\n",
+        HEALTHY + "ERROR - Training failed: shapes differ\n",
+        HEALTHY + "WARNING: NaN loss at step 4, skipping batch\n",
+        HEALTHY + ':::MLLOG {"key": "run_stop", "metadata": {"file": "' + "a/" * 99 + '", "status": "aborted"}}\n',
     ],
 )
 def test_with_no_exit_code_a_log_that_ends_badly_does_not_pass(log):
@@ -201,6 +269,9 @@ def test_with_no_exit_code_a_log_that_ends_badly_does_not_pass(log):
         HEALTHY + "{'train_runtime': 3.1}\n" + traceback("OSError: can't upload") + LAUNCHER,
         "step 1/2 loss 3.0\nstep 2/2 loss 2.0\n" + traceback("OSError: can't upload"),
         "step 0/2 loss 3.0\nstep 1/2 loss 2.0\n" + traceback("OSError: can't upload"),
+        keras(1) + "\n" + keras(2) + "\n" + traceback("OSError: can't upload"),
+        bar(5, 3.0) + traceback("OSError: a bad sample") + bar(9) + bar(14, 1.0),
+        HEALTHY + "no NaN loss at step 3\n",
         HEALTHY + "Exception ignored in: <function Pool.__del__>\n" + traceback("AttributeError: 'NoneType'"),
         HEALTHY + "UserWarning: CUDA out of memory while tuning\nMean Absolute Error: 0.3\nTestError: 0.12\n",
     ],

@@ -109,3 +109,59 @@ def test_crash_in_a_folders_standard_error_comes_after_the_training(tmp_path):
     (tmp_path / "job.err").write_text(traceback("RuntimeError: boom"))
     (test,) = traingate.check(tmp_path).tests
     assert (test.status, test.diagnosis.evidence) == ("failed", "RuntimeError: boom")
+
+
+def megatron(step, loss="lm loss: 2.5E+00 | ", nans=0, lr="1.0E-04"):
+    return (
+        f" iteration {step:8}/      20 | elapsed time per iteration (ms): 250.0 | learning rate: {lr} | {loss}"
+        f"number of skipped iterations:   0 | number of nan iterations: {nans:3} | samples per second: 32.0 |\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("lines", "status"),
+    [
+        ([megatron(step) for step in range(1, 11)], "passed"),
+        ([megatron(step, nans=int(step == 4)) for step in range(1, 11)], "failed"),
+        ([megatron(1), megatron(2), *(megatron(step, loss="") for step in range(3, 11))], "error"),
+        ([*(megatron(step, loss="") for step in range(1, 9)), megatron(9), megatron(10)], "passed"),
+        ([megatron(1), megatron(2), megatron(3, loss=""), megatron(4, loss="")], "passed"),
+        ([megatron(step) if step % 10 == 1 else megatron(step, loss="") for step in range(1, 21)], "passed"),
+        ([megatron(step, loss="", lr="0.0E+00") for step in range(1, 11)], "error"),
+    ],
+)
+def test_a_trainer_that_leaves_a_nan_out_of_its_line_does_not_pass(lines, status):
+    assert verdict_of("".join(lines)).status == status
+
+
+@pytest.mark.parametrize(
+    ("last", "evaluated", "cause"), [(0.0, "nan", "nan_loss"), (0.0, 0.5, None), (1.5, "nan", None)]
+)
+def test_a_loss_of_0_beside_a_nan_evaluation_loss_is_a_nan(last, evaluated, cause):
+    log = "".join(f"{{'loss': {loss}, 'epoch': 0.5}}\n" for loss in (2.5, last)) + f"{{'eval_loss': {evaluated}}}\n"
+    verdict = verdict_of(log)
+    assert (verdict.status, verdict.diagnosis and verdict.diagnosis.cause) == ("failed" if cause else "passed", cause)
+
+
+@pytest.mark.parametrize("delimiter", "\t|,")
+@pytest.mark.parametrize("steps", [3, 20_000])
+def test_the_text_around_a_table_is_still_a_log(tmp_path, delimiter, steps):
+    table = "starting\nstep,loss\n" + "".join(f"{step},2.5\n" for step in range(steps))
+    log = tmp_path / "train.log"
+    log.write_text(table.replace(",", delimiter) + traceback("torch.OutOfMemoryError: CUDA out of memory, sadly"))
+    (test,) = traingate.check(log).tests
+    assert (test.diagnosis.cause, test.diagnosis.line, test.metrics["loss"].count) == ("device_oom", steps + 6, steps)
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "Using learning rate\n0.001\n",
+        "| time/   |      |\n|    fps  | 1500 |\n",
+        "| Name | Loss | Params |\n|:---:|:---:|:---:|\n| head | 0 | 12 |\n",
+    ],
+)
+def test_a_log_that_opens_like_a_table_is_read_to_its_end(tmp_path, opening):
+    log = tmp_path / "train.log"
+    log.write_text(opening + losses(3.0, 2.0, "nan"))
+    assert traingate.check(log).tests[0].reason == "loss is NaN at step 3"

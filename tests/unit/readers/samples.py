@@ -15,6 +15,11 @@ NOT_FINITE = [
 ]
 
 NO_LOSS = [
+    '    "z_loss": 0.0001,',
+    "box_loss: 7.5",
+    "Loss improved: inf -> 2.5",
+    "Validation loss decreased (inf --> 0.25).",
+    '    loss = float("nan")',
     "eval_loss: 2.5", "val loss 2.5", "Validation Loss: 2.5", "test/loss=2.5", "Loss/val 2.5", "[eval] step 5 loss 2.5",
     "valLoss 2.5", "dev loss 2.5", "Evaluation: loss = 2.5", "eval step 5: loss 2.5", "Validation set: average loss 2.5",
     "loss scale: 65536", "loss_scale=128.0", "loss-scale 1024", "loss_weight: 0.5", "aux_loss_coef=0.01", "best loss: inf",

@@ -303,13 +303,13 @@ sample(
     "olmo",
     "[step=10/1000,epoch=0]", "    train/CrossEntropyLoss=9.500", "    train/Perplexity=13,359", "    train/ZLoss=0.01",
     "[step=20/1000,epoch=0]", "    train/CrossEntropyLoss=9.250", "    train/Perplexity=10,404", "    train/ZLoss=0.01",
-    loss=[9.5, 9.25],
+    loss=[(10, 9.5), (20, 9.25)],
 )
 sample(
     "composer",
     "[batch=1/10]:", "\t Train time/batch: 0", "\t Train loss/train/total: 11.5000", "\t Train time/train: 0.0010",
     "[batch=2/10]:", "\t Train time/batch: 1", "\t Train loss/train/total: 11.2500", "\t Train time/train: 0.0020",
-    loss=[11.5, 11.25], step_time=[],
+    loss=[(1, 11.5), (2, 11.25)], step_time=[],
 )
 sample(
     "paddlenlp",
@@ -352,4 +352,47 @@ sample(
     'DLLL {"timestamp": "1700000000.5", "type": "LOG", "step": [0, 1], "data": {"train_loss": 2.5}}',
     'DLLL {"timestamp": "1700000001.5", "type": "LOG", "step": [0, 2], "data": {"train_loss": 2.25}}',
     loss=[(1, 2.5), (2, 2.25)],
+)
+sample(
+    "a heading with a step counts only where each value has its own",
+    "[step=10/20]", "    train/loss=3.5", "    train/loss=3.25", "[step=20/20]", "    train/loss=3.0",
+    loss=[3.5, 3.25, 3.0],
+)
+sample(
+    "tokens a second before batches a second",
+    "[step=10/20]", "    throughput/device/batches_per_second=0.5", "    throughput/device/tokens_per_second=4,096",
+    throughput=[(10, 4096)],
+)
+sample(
+    "lightning pads a NaN like any number",
+    *(f"\rEpoch 0:  {25 * n}%|{BAR}| {n}/4 [00:01<00:03,  1.01it/s, v_num=0, loss={loss}]" for n, loss in [(1, "nan.0"), (2, "2.500"), (3, "inf.0")]),
+    loss=[(1, NAN), (2, 2.5), (3, INF)],
+)
+sample(
+    "diffusers, whose bar is called Steps",
+    *(f"\rSteps:  {n // 2}%|{BAR}| {n}/200 [00:01<00:03,  1.01it/s, lr=0.001, step_loss={loss}]" for n, loss in [(20, 0.5), (21, 0.25)]),
+    loss=[(20, 0.5), (21, 0.25)],
+)
+sample(
+    "a pipeline whose first stage prints a placeholder",
+    "[rank0]:step: 1  loss: -1.0000", "[rank3]:step: 1  loss:  8.5000", "[rank0]:step: 2  loss: -1.0000", "[rank3]:step: 2  loss:  7.5000",
+    loss=[(1, 8.5), (2, 7.5)],
+)
+sample(
+    "levanter",
+    "INFO :: Progress on:train 10it/60it rate:4.0it/s postfix:loss=2.5", "INFO :: Progress on:train 20it/60it rate:4.0it/s postfix:loss=2.25",
+    loss=[2.5, 2.25],
+)
+sample("ms-swift", "{'loss': 2.5, 'epoch': 0.1, 'global_step/max_steps': '10/60'}", loss=[(10, 2.5)])
+sample("flax's examples", "Step... (10 | Loss: 2.5, Learning Rate: 0.001)", loss=[(10, 2.5)], lr=[(10, 0.001)])
+sample("paxml", "[PAX STATUS]: step_i: 10, training loss: 2.5", loss=[(10, 2.5)])
+sample("dit", "(step=0000010) Train Loss: 2.5000, Train Steps/Sec: 4.00", loss=[(10, 2.5)], throughput=[(10, 4)])
+sample("caffe", "Iteration 10 (4 iter/s, 2.5s/10 iters), loss = 2.5", loss=[(10, 2.5)], step_time=[])
+sample("espnet", "1epoch:train:1-10batch: iter_time=0.001, loss=2.500, train_time=0.250", loss=[2.5], step_time=[0.25])
+sample("opennmt", "Step 10/   60; acc: 10.5; ppl: 12.5; xent: 2.5; 1500/1600 tok/s;", loss=[(10, 2.5)])
+sample("mxnet", "Epoch[0] Batch 10\tSpeed: 128.00 samples/sec\tcross-entropy=nan", loss=[(10, NAN)])
+sample(
+    "tensors with long names",
+    "step 1 loss: <tf.Tensor: shape=(), dtype=float32, numpy=2.5>", "step 2 loss: DTensor(local_tensor=nan, device_mesh=DeviceMesh([0, 1]))",
+    loss=[(1, 2.5), (2, NAN)],
 )

@@ -84,6 +84,10 @@ def _unrecovered(evidence: Evidence) -> Finding | None:
             return _overflow(curve, start, "throughout")
         if start + length == len(curve) and (length >= CLOSING_OVERFLOWS or masked):
             return _overflow(curve, start, "to the end, with a loss of exactly 0" if masked else "to the end")
+    evaluated = evidence.metric("eval_loss")
+    if masked and evaluated and np.isnan(evaluated.values[-1]) and not evidence.metric("grad_norm"):
+        message = "the loss ended at exactly 0, which is how Trainer logs a NaN, and the evaluation loss is NaN"
+        return failure("finite", evaluated, -1, message)
     return None
 
 

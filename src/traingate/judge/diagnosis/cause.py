@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from traingate.judge.diagnosis import survival
 from traingate.judge.diagnosis.advice import named
 from traingate.judge.diagnosis.clues import Clue, by_words, clues_of, is_aside, signature_of
-from traingate.judge.diagnosis.ranking import root_of
+from traingate.judge.diagnosis.ranking import LAST_WORDS, root_of
 from traingate.judge.diagnosis.signatures import Tier
 from traingate.model.causes import Cause, Fault
 from traingate.model.evidence import Case, Evidence
@@ -19,7 +19,6 @@ _BY_EXIT_CODE = {
     **dict.fromkeys((126, 127), Cause.DEPENDENCY),
     124: Cause.TIME_LIMIT,
 }
-_LAST_WORDS = 15  # lines
 
 
 def diagnose(evidence: Evidence, outcome: Outcome) -> Diagnosis:
@@ -114,7 +113,7 @@ def _named(root: Clue, clues: Sequence[Clue]) -> Diagnosis:
 def _by_last_words(evidence: Evidence, outcome: Outcome) -> Diagnosis | None:
     end = outcome.stop_line or evidence.line_count
     for hit in evidence.tail:
-        recent = max(evidence.last_observation_line, end - _LAST_WORDS) < hit.line <= end
+        recent = max(evidence.last_observation_line, end - LAST_WORDS) < hit.line <= end
         if recent and not is_aside(hit.text) and (cause := by_words(hit.text)):
             return named(cause, hit.text.strip(), line=hit.line, rank=hit.rank)
     return None

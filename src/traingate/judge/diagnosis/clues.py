@@ -28,9 +28,11 @@ FINISHED = _marker(
     "finished",
     r"(?i:\b(?:training|fine-?tuning)(?: run| loop| job)?(?: is| has| was)?(?: successfully)?"
     r" (?:finished|completed?|done|ended)\b|\b(?:finished|completed|done|end of) (?:with )?training\b"
-    r"|total training time)|train_runtime|`Trainer\.fit` stopped|\"run_stop\".{0,80}\"success\"",
+    r"|total training time)|train_runtime|`Trainer\.fit` stopped|\"run_stop\".{0,400}\"success\"",
     *("raining", "RAINING", "uning", "train_runtime", "Trainer.fit", "run_stop"),
 )
+
+EPOCH_HEADING = _marker("epoch", r"^\W{0,40}Epoch\W{1,3}\d{1,9} ?/ ?\d{1,9}\W{0,40}$", "Epoch")
 
 _EXCEPTION_ENDINGS = ("Error", "Exception", "StopIteration", "Expired", "Failed", "Failure", "NotFound", "Unsupported")
 _EXCEPTION_NAME = (
@@ -50,10 +52,13 @@ _HARMLESS = (
     r"^\s+(?:raise|assert|if|elif|except|return|class|def|File|#)[ (]|^>\s|NCCL INFO|this is not a failure"
     r"|Unable to register cu|pytest\.raises|xla_bridge.{0,40}Unable to initialize backend| (?:PASSED|SKIPPED|XFAIL)\b"
     r"|OOMKilled\W{1,4}false|^\++ |^#SBATCH|exit code 0\b"
+    r"|failed call to cuInit: CUDA_ERROR_NO_DEVICE|ld: cannot find -l(?:aio|cufile)\b"  # start-up probes
 )
 # A logger that failed to upload, prose, and a metric with an unlucky name.
 _CHATTER = r"^wandb: |\b(?:an?|the) \w+Error|(?<!Key)(?:Error|Failed): +\d+$"
 _DYING = r"Error|Exception|StopIteration|(?i:\berror\b|fatal|panicked|out of memory|terminating|stopping|abort|exiting)"
+_MAY_BE_OPTIONAL = r"command not found|^(?!.*Error).*No module named"
+_LOST_STEP = r"(?i)^(?!.*\bno\b).*\b(?:at|in|on) (?:step|iter|iteration|batch) \d"
 _MISTAKES = r"\b(?:Key|Name|Type|Attribute|Index|Syntax|UnboundLocal)Error"
 _WARNING = (
     r"Warning[:\]]|WARNING|\bWARN\b(?<!NCCL WARN)|\bwarning:|(?:^|[\[ :])W(?:\d{3,4}| \S+:\d+\])|\bINFO\b|\bDEBUG\b"
@@ -73,12 +78,23 @@ class Clue:
         return self.tier in (Tier.SPECIFIC, Tier.ERROR)
 
     @property
+    def is_mistake(self) -> bool:
+        """An exception that only a program's own mistake raises."""
+        return self.signature is _EXCEPTION_SIGNATURE and bool(re.search(_MISTAKES, self.hit.text))
+
+    @property
+    def is_exception(self) -> bool:
+        return bool(re.search(_EXCEPTION.regex, self.hit.text))
+
+    @property
     def is_fatal(self) -> bool:
         """Whether the line alone shows that a process died, where nothing else says that the job failed."""
         text = self.hit.text
         if self.tier in (Tier.SCHEDULER, Tier.STOPPED, Tier.EXIT, Tier.TRACEBACK):
             return True
-        if self.tier in (Tier.HINT, Tier.NOISE) or re.search(_WARNING, text) or re.search(_CHATTER, text):
+        if self.signature.cause is Cause.NAN_LOSS and re.search(_LOST_STEP, text):
+            return True  # even if it only skipped that step
+        if self.tier in (Tier.HINT, Tier.ASIDE, Tier.NOISE) or re.search(_WARNING, text) or re.search(_CHATTER, text):
             return False
         deadly = self.tier is Tier.AFTERMATH or self.signature.grave or self.signature.cause is Cause.SEGFAULT
         return deadly or bool(re.search(_DYING, text))
@@ -103,7 +119,7 @@ def _table() -> tuple[tuple[Pattern, Signature], ...]:
 
 @cache
 def patterns() -> tuple[Pattern, ...]:
-    return (*(pattern for pattern, _ in _table()), CHAINED, _IGNORED, FINISHED)
+    return (*(pattern for pattern, _ in _table()), CHAINED, _IGNORED, FINISHED, EPOCH_HEADING)
 
 
 def hits_of(pattern: Pattern, evidence: Evidence) -> tuple[Hit, ...]:
@@ -149,6 +165,8 @@ def _refined(signature: Signature, text: str) -> Signature:
 
 
 def _tier(signature: Signature, text: str) -> Tier:
+    if signature.cause is Cause.DEPENDENCY and re.search(f"{_WARNING}|{_MAY_BE_OPTIONAL}", text):
+        return Tier.ASIDE
     if signature.tier in (Tier.SPECIFIC, Tier.ERROR) and not signature.even_as_warning and re.search(_WARNING, text):
         return Tier.HINT if signature.tier is Tier.SPECIFIC else Tier.NOISE
     return signature.tier

@@ -1,5 +1,6 @@
 """Picks the root cause among clues: the most specific, then the first."""
 
+import re
 from collections.abc import Sequence
 
 from traingate.judge.diagnosis.clues import CHAINED, TRACEBACK, Clue, hits_of
@@ -8,10 +9,35 @@ from traingate.model.causes import Cause, Fault
 from traingate.model.evidence import Evidence, Hit
 
 _MESSAGE_LINES = 3  # after an exception, beyond which the process has evidently gone on
+LAST_WORDS = 15  # lines before the end, or before a launcher's report, that may say why
+
+# Errors that only follow from a cause, or wrap it, where the log shows that cause too.
+_FOLLOWS_FROM = {
+    Cause.HARDWARE: r"CUDA error: (?!device-side|out of memory|invalid|no )|CUDA_ERROR_ILLEGAL",
+    Cause.DRIVER: r"(?i)(?:requires?|needs?|n[o']t support) .{0,20}\b(?:cuda|gpus?)\b|(?:cuda|gpu) is not avail",
+    Cause.DOWNLOAD: r"\(from versions: none\)",
+    Cause.DEVICE_OOM: r"BackendCompilerFailed|InductorError|^MemoryError:\s*$",
+    Cause.DISK_FULL: r"BackendCompilerFailed|InductorError",
+}
 
 
 def root_of(clues: Sequence[Clue], evidence: Evidence) -> Clue | None:
-    clues = [clue for clue in clues if clue.tier is not Tier.NOISE]
+    root = _most_telling([clue for clue in clues if clue.tier < Tier.ASIDE], evidence)
+    if root is None or root.tier in (Tier.EXIT, Tier.TRACEBACK):
+        end = root.hit.line if root else evidence.line_count
+        asides = (clue for clue in reversed(clues) if clue.tier is Tier.ASIDE and 0 <= end - clue.hit.line < LAST_WORDS)
+        return next(asides, root)
+    return next((clue for clue in clues if _explains(clue, root)), root)
+
+
+def _explains(clue: Clue, error: Clue) -> bool:
+    follows = _FOLLOWS_FROM.get(clue.signature.cause)
+    if follows is None or error.is_mistake or clue.signature.cause is error.signature.cause:
+        return False
+    return bool(re.search(follows, error.hit.text))
+
+
+def _most_telling(clues: Sequence[Clue], evidence: Evidence) -> Clue | None:
     # Once something outside has stopped the job, timeouts, kills and broken connections follow from that.
     stop = next((clue.hit.line for clue in clues if clue.tier is Tier.STOPPED), None)
     clues = [clue for clue in clues if stop is None or clue.hit.line <= stop or clue.tier <= Tier.HINT]
@@ -40,10 +66,11 @@ def _came_first(clue: Clue, word: Clue, evidence: Evidence) -> bool:
 
 def _handled(clue: Clue, last_error: Clue | None, evidence: Evidence) -> bool:
     """Whether the process that printed this error went on, and raised another that has nothing to do with it."""
-    if last_error is None or not clue.signature.survivable or last_error.hit.line <= clue.hit.line:
+    if last_error is None or last_error.hit.line <= clue.hit.line or last_error.hit.text == clue.hit.text:
         return False
-    if last_error.hit.text == clue.hit.text:
-        return False
+    if not clue.signature.survivable:
+        only_reported = clue.tier is Tier.SPECIFIC and not (clue.signature.grave or clue.is_exception)
+        return only_reported and last_error.is_mistake and clue.signature.cause in (Cause.DRIVER, Cause.COMPILE)
 
     def between(hits: tuple[Hit, ...]) -> list[int]:
         return [

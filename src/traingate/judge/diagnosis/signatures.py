@@ -22,6 +22,7 @@ class Tier(IntEnum):
     STOPPED = auto()  # somebody sent a signal
     EXIT = auto()  # a launcher reports that its child failed; before STOPPED, it is why the signal was sent
     TRACEBACK = auto()  # the start of a traceback whose exception is cut off or has an unusual name
+    ASIDE = auto()  # something optional may be missing; it explains only a failure that follows at once, unexplained
     NOISE = auto()  # an exception that is quoted in a warning
 
 
@@ -50,7 +51,7 @@ SIGNATURES = (
         longer than*specified deadline | exceeded the maximum execution time | ran longer than the maximum time
         execution took longer than | action*has timed out after | Build timed out | MaxRuntimeExceeded
         Timed out and not checkpointable | Job not requeued because: timed-out | State: TIMEOUT | exceeded*h_rt
-        Failed: Timeout >#""",
+        Failed: Timeout ># | has exceeded its time limit""",
     ),
     _scheduler(
         Cause.PREEMPTED,
@@ -105,11 +106,12 @@ SIGNATURES = (
         CUDA*: out of memory | CUBLAS_STATUS_ALLOC_FAILED | CUDNN_STATUS_ALLOC_FAILED | OOM when allocating
         RESOURCE_EXHAUSTED*ut of memory | RESOURCE_EXHAUSTED*allocat | Resource exhausted*ut of memory
         out of memory in memory space | Attempting to reserve*at the bottom of memory | Exceeded hbm capacity
-        ResourceExhaustedError | Failed to CUDA calloc | Failed to allocate memory for requested buffer
+        Failed to CUDA calloc | Failed to allocate memory for requested buffer
         Allocation failed for size | ERROR_OUT_OF_DEVICE_MEMORY | Failed to allocate*on device | NRT_RESOURCE
         Failed to allocate DEVICE memory | TDRV:dmem_alloc | HSA_STATUS_ERROR_OUT_OF_RESOURCES
         Out of memory allocating*bytes | Out of memory error on GPU | Dst tensor is not initialized
-        No available memory for the cache blocks | exceeds*HBM limit""",
+        No available memory for the cache blocks | exceeds*HBM limit | _ERROR_OUT_OF_RESOURCES
+        is smaller than requested bytes of | CommandBufferCallbackErrorOutOfMemory | less than desired GPU memory""",
     ),
     Signature(
         Cause.HOST_OOM,
@@ -118,14 +120,15 @@ SIGNATURES = (
         DefaultCPUAllocator: not enough memory | ^MemoryError | ArrayMemoryError | : MemoryError | std::bad_alloc
         Unable to allocate*for an array | killed by signal: Killed | killed by signal: Bus error
         unable to write to file </torch_ | while creating shared memory segment | unable to allocate shared memory
-        failed to extend /dev/shm | ArrowMemoryError | memory allocation of # bytes failed""",
+        failed to extend /dev/shm | ArrowMemoryError | memory allocation of # bytes failed
+        paging file is too small""",
     ),
     Signature(
         Cause.DISK_FULL,
         Tier.SPECIFIC,
         """o space left on device | isk quota exceeded | PytorchStreamWriter failed writing | unexpected pos # vs
         Not enough disk space | database or disk is full | not enough space on the disk | StorageFull | ENOSPC
-        basic_ios::clear: iostream error""",
+        basic_ios::clear: iostream error | OSError: # requested and # written""",
         grave=True,
     ),
     Signature(
@@ -138,7 +141,8 @@ SIGNATURES = (
         Xid*: 145, | Xid*: 149, | Xid*: 154, | PCIe Bus Error: severity=Uncorrect
         SXid*Fatal | HW Exception by GPU | GPU Hang | amdgpu*GPU reset | uncorrectable hardware error | NRT_EXEC_HW_ERR
         ncorrectable memory error | ncorrectable HBM | Machine check events | [Hardware Error] | ICI link*down
-        TPU*is unhealthy | ERROR_DEVICE_LOST | RmInitAdapter failed | row remapping fail""",
+        TPU*is unhealthy | ERROR_DEVICE_LOST | RmInitAdapter failed | row remapping fail | NRT_HW_ERROR
+        SLICE_FAILURE_CHIP""",
         even_as_warning=True,
         grave=True,
     ),
@@ -161,7 +165,7 @@ SIGNATURES = (
         busy or unavailable | compiled with an unsupported toolchain | cudaErrorInsufficientDriver | hipErrorNoDevice
         Neuron Runtime could not be initialized | NRT:nrt_init | Device acquire failed | Unable to open /dev/kfd
         kernel version*does not match DSO version | No visible GPU devices | unresolvable CDI devices
-        but torch.cuda.is_available() is False""",
+        but torch.cuda.is_available() is False | NeuronCore(s) not available""",
     ),
     Signature(Cause.DRIVER, Tier.HINT, "CUDA initialization: | Can't initialize NVML | ROCk module is NOT loaded"),
     Signature(
@@ -174,7 +178,8 @@ SIGNATURES = (
         on-finite loss | loss scale already at minimum | Minimum loss scale reached | gradients are Nan/Inf
         FloatingPointError | Tensor had NaN values | Invalid loss, terminating | NanLossDuringTrainingError
         is non-finite, so it cannot be clipped | Detected inf/nan | probability tensor contains either
-        NaN in loss | NaN values in loss | Error:*contains NaN | Error:*NaN gradient | Error: Expected parameter*nan""",
+        NaN in loss | NaN values in loss | Error:*contains NaN | Error:*NaN gradient | Error: Expected parameter*nan
+        constraint Real(), but found invalid""",
     ),
     Signature(
         Cause.AUTH,
@@ -188,7 +193,9 @@ SIGNATURES = (
         (403) when calling | DefaultCredentialsError | RefreshError | does not have storage. | PERMISSION_DENIED
         Permission denied (publickey | could not read Username | exceptions.Forbidden | is a gated dataset
         is restricted*ou must | user is not logged in | token has expired | Anonymous caller does not
-        wandb*ermission denied""",
+        wandb*ermission denied | Client error '401 | Client error '403 | error code 401 | error code 403
+        Token has expired | is not authorized to perform | PermissionError: Access Denied | PermissionError: Forbidden
+        Could not find kaggle.json""",
         survivable=True,
     ),
     Signature(
@@ -205,7 +212,8 @@ SIGNATURES = (
         error: command*g++*failed | .cu(#): error | .cpp:#:#: error: | .cu:#:#: error: | .h:#:#: error:
         unsupported GNU version | Graph compile failed | ld: cannot find | RecompileLimitExceeded
         neuronx-cc terminated abnormally | Internal tensorizer error | ompilation failed | Command '['neuronx-cc
-        Command '['ninja'""",
+        Command '['ninja' | Command '['*gcc', | Command '['*g++', | failed to legalize operation
+        Code object build failed""",
     ),
     Signature(
         Cause.DOWNLOAD,
@@ -233,9 +241,14 @@ SIGNATURES = (
         ailed to download | URL fetch failure | Could not resolve host | unable to resolve host address | curl: (#)
         EndpointConnectionError | (SlowDown) | CondaHTTPError | Failed to fetch | RPC failed; curl | early EOF
         CAS service error | invalid hash value | File not found or corrupted | 503 Service Unavailable
-        .ServiceUnavailable: | ssl.SSLError | ssl.SSLEOFError | Error: Connection broken""",
+        .ServiceUnavailable: | ssl.SSLError | ssl.SSLEOFError | Error: Connection broken
+        Server error '5 | ClientResponseError: 5 | ClientResponseError: 429 | response code 429 | response code 5#
+        ConnectTimeoutError | ResponseStreamingError | FileURLRetrievalError""",
         survivable=True,
     ),
+    # TensorFlow raises it for a full disk and for HTTP 429 too, which the rows above have taken.
+    Signature(Cause.DEVICE_OOM, Tier.SPECIFIC, "ResourceExhaustedError"),
+    Signature(Cause.QUEUE_TIMEOUT, Tier.HINT, "FailedScheduling"),
     Signature(
         Cause.DEPENDENCY,
         Tier.SPECIFIC,
@@ -252,7 +265,9 @@ SIGNATURES = (
         invalid device function | executable file not found in | Failed building wheel | metadata-generation-failed
         : exec: *: not found
         Ninja is required | CUDA_HOME*not set | CUDA_HOME does not exist | doesn't have NCCL built in
-        Error: Numpy is not available | compiled using NumPy 1.x cannot be run""",
+        Error: Numpy is not available | compiled using NumPy 1.x cannot be run
+        CUDA Setup failed | is used but incompatible | Mismatched PJRT plugin | require users to upgrade torch
+        not a supported wheel on this platform | DO NOT MATCH THE HASHES | wasn't build with CUDA support""",
         survivable=True,
     ),
     # Mistakes that look like faults of the device or the network.
@@ -276,7 +291,7 @@ SIGNATURES = (
         on signal 11 | segfault at | Segfault encountered | double free or corruption | free(): invalid
         corrupted size vs. prev_size | malloc(): | munmap_chunk(): | Illegal instruction | SIGILL | SIGBUS
         Fatal Python error: Bus error | Bus error*(core dumped) | stack smashing detected | Memory access fault by GPU
-        exception: access violation | exit code 139 | ^Bus error$""",
+        exception: access violation | exit code 139 | ^Bus error$ | exit code -1073741819""",
         even_as_warning=True,
     ),
     Signature(
@@ -300,7 +315,8 @@ SIGNATURES = (
     Signature(
         Cause.HOST_OOM,
         Tier.AFTERMATH,
-        """^Killed$ | ] Killed$ | : # Killed | :  # Killed | :   # Killed | : Killed$
+        """^Killed$ | ] Killed$ | ]Killed$ | #Killed$ | : # Killed | :  *# Killed | : Killed$
+        zsh: killed | ^[#]*# killed
         Signal 9 (SIGKILL) | exitcode: -9 | exitcode  : -9
         return code = -9 | died with <Signals.SIGKILL | terminated with signal SIGKILL | on signal 9 (Killed)
         exit code -9 | exit code 137 | DataLoader worker*exited unexpectedly""",
@@ -323,7 +339,7 @@ SIGNATURES = (
         Cause.KILLED,
         Tier.STOPPED,
         """CANCELLED AT | KeyboardInterrupt | SignalException | eceived SIGTERM | eceived termination signal
-        death signal | ^Terminated$
+        death signal | ^Terminated$ | ]Terminated$ | #Terminated$ | ^Hangup$ | zsh: terminated
         killed by signal: Terminated | # Terminated*python | # Terminated*torchrun
         The operation was canceled | TERM_OWNER
         srun: forcing job termination | srun: Job step aborted""",
@@ -336,6 +352,7 @@ SIGNATURES = (
         RayActorError | terminate called | (core dumped) | Fatal Python error | Check failed: | ^Aborted$
         exited with non-zero status | noticed that process rank | MPI_ABORT was invoked | BrokenProcessPool | ^EOFError
         Process completed with exit code | ERROR: Job failed
+        exited with exit code | raining failed | raining FAILED | "status": "aborted" | run_stop*"status": "failed"
         run_stop*aborted | Check failure stack trace | [CUDA ERROR] | Error executing job with overrides
         command terminated with exit code | make: *] Error # | Error: Caught*in DataLoader worker""",
     ),

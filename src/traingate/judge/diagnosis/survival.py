@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from traingate.judge.checks.steps import pacing_series
-from traingate.judge.diagnosis.clues import FINISHED, Clue, hits_of
+from traingate.judge.diagnosis.clues import EPOCH_HEADING, FINISHED, Clue, hits_of
 from traingate.judge.diagnosis.signatures import Tier
 from traingate.model.evidence import Evidence, Hit
 from traingate.model.outcome import Outcome
@@ -12,6 +12,7 @@ from traingate.model.outcome import Outcome
 _STEPS_IN_FLIGHT = 2  # that other ranks may still log after one has crashed
 _LAST_LINES = 100
 _FRACTION = r"(?i)(step|iter(?:ation)?|epoch)?[\s:=\[(]{0,12}(?<![\d.])(\d{1,12}) {0,8}(?:/|of) {0,8}(\d{1,12})\b"
+_OPEN_BAR = r"(?<!100)%\|[^|]*\| *\d+/\d+ \["
 _PART = r"(?:epoch|fold|stage|round|phase|trial)"
 _NOT_THE_END = rf"(?i)\b(?:{_PART}\W{{0,3}}\d+|when|once|if|until|before)\b.{{0,40}}training|training(?: \w+)? {_PART}"
 
@@ -26,7 +27,9 @@ def last_lines(evidence: Evidence) -> dict[int | None, int]:
 
 
 def after_last_step(hit: Hit, evidence: Evidence) -> bool:
-    return hit.line >= evidence.last_observation_line or hit.observations >= evidence.observations
+    # An exception closes a progress bar, which is then drawn once more, with a count that it had not yet shown.
+    closing = 1 if re.search(_OPEN_BAR, evidence.last_observation) and hit.observations else 0
+    return hit.line >= evidence.last_observation_line or hit.observations + closing >= evidence.observations
 
 
 def near_last_step(hit: Hit, evidence: Evidence) -> bool:
@@ -60,8 +63,15 @@ def finished_before(line: int, evidence: Evidence) -> bool:
 
 
 def steps_left(evidence: Evidence) -> bool | None:
-    """What the last step's own line says, as in `step 40/200`. None where it gives no total for the whole run."""
+    """What the last step's line and its epoch's heading say, as in `step 40/200`. None with no total for the run."""
     text = evidence.last_observation
+    if re.search(_OPEN_BAR, text):
+        return True
+    headings = hits_of(EPOCH_HEADING, evidence)
+    if headings and "epoch" not in text.lower() and re.search(_FRACTION, text):
+        if headings[-1].line > evidence.last_observation_line:
+            return True
+        text = f"{headings[-1].text} {text}"
     series = pacing_series(evidence)
     short = 1 if series and series.point(0)[0] == 0 else 0  # a counter from 0 ends one short of its total
     fractions = [(word.lower(), int(total) - int(done)) for word, done, total in re.findall(_FRACTION, text)]

@@ -7,7 +7,7 @@ tests/unit/readers/trainers.py.
 import re
 from dataclasses import dataclass, field
 
-from traingate.readers.vocabulary import NEVER, PART, PLAIN
+from traingate.readers.vocabulary import NAN_COUNT, NEVER, PART, PLAIN
 
 TRUSTED = 100.0  # a trainer's own line beats whatever else the script prints
 
@@ -24,7 +24,8 @@ class Dialect:
 
 
 PLAIN_TEXT = Dialect("", "", PLAIN)
-LIGHTNING_BAR = Dialect("Lightning", "v_num", PLAIN)
+LIGHTNING_1_BAR = Dialect("Lightning 1", r"\bloss=[^,]{1,12}, v_num", PLAIN)
+_BARS = (LIGHTNING_1_BAR, Dialect("Lightning", "v_num", PLAIN))
 
 _EPOCH_AND_BATCH = r'(?: - \(|"step": \[)(?P<epoch>0{1,9}), (?P<place>0{1,12})'
 
@@ -39,7 +40,8 @@ DIALECTS = (
     ),
     Dialect("a comment in printed source", r"^ {0,80}# ", NEVER),
     Dialect("Hugging Face Trainer", r"\{'loss': [^{}]{0,2000}'epoch': "),
-    Dialect("Megatron", r"iteration {1,12}0{1,12}/ {0,12}0{1,12} \|"),
+    # In `number of nan iterations: 3`, the name starts after `nan`, which is a number.
+    Dialect("Megatron", r"iteration {1,12}0{1,12}/ {0,12}0{1,12} \|", names={"iterations": NAN_COUNT}),
     Dialect("MaxText", r"completed step: 0"),
     Dialect("fairseq", r"\| train_inner \||\]\[train_inner\]\["),
     Dialect("nanoGPT's estimates", r"^step 0{1,12}: train loss [^ ]{1,20}[^,]{0,9}, val loss", 2 * PART),
@@ -62,6 +64,8 @@ DIALECTS = (
     Dialect("DLLogger", r"\bDLLL? [{0]", counters=_EPOCH_AND_BATCH),
     Dialect("Neuron", r"\bLOG .{0,40} - \(0", counters=r" - \((?P<epoch>0{1,9}), (?P<step>0{1,12})\)"),
     Dialect("CLU", r"(?:^|\] |absl:)\[0{1,12}\] [\w/.-]{1,80} ?=", PLAIN, counters=r"\[(?P<step>0{1,12})\] "),
+    Dialect("Flax examples", r"Step\.\.\. \(0", PLAIN, counters=r"\((?P<step>0{1,12})(?:/0{1,12})?"),
+    Dialect("ESPnet", r"epoch:train:0{1,12}-0", names={"iter_time": "data time", "train_time": "step time"}),
     Dialect("mmengine", r"(?:Iter|Epoch)\(train\) ", ignore=r"\(train\)"),
     Dialect(
         "Keras",
@@ -78,3 +82,7 @@ _MARKS = [(re.compile(dialect.mark, re.ASCII).search, dialect) for dialect in DI
 
 def dialect_of(shape: str) -> Dialect:
     return next((dialect for search, dialect in _MARKS if search(shape)), PLAIN_TEXT)
+
+
+def dialect_of_bar(shape: str) -> Dialect:
+    return next((dialect for dialect in _BARS if re.search(dialect.mark, shape)), PLAIN_TEXT)

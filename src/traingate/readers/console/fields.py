@@ -49,6 +49,9 @@ _NAME_BEFORE_COUNTER = re.compile(r"(?i)(.*(?:loss|cost).*?) (?:at|after|for|on|
 _NOT_A_VALUE = re.compile(
     r"\.?(?:ckpt|pth?|pkl|h0|hdf0|keras|safetensors|bin|weights)\b|\.0|[fge]\}|:00(?![0.])| \*{1,2} [\w(]"
 )
+_PADDING = re.compile(r"(?:\.0++)?")  # Lightning pads every number to five characters, even `nan.0`
+_BEFORE_A_BETTER_ONE = re.compile(r" ?-{1,2}> ?0")  # the first "best loss: inf -> 2.5"
+_LONG_WRAPPER = re.compile(r"(?:<tf\.Tensor: [^<>]{0,80}numpy|DTensor\(local_tensor)=(?=[a-z]{0,6}[(\[]{0,2}$)")
 # What may stand between a loss's name and a NaN that has no name of its own: a list, odd signs, or a part's name.
 _LOOSELY_NAMED = re.compile(
     r"""(?i)(?<![\w-])(?P<name>(?:[a-z][\w/]{0,30}[ _/])?loss)(?:es|@0)?"""
@@ -109,7 +112,7 @@ def fields_of(shape: str, names: Mapping[str, str], *, evaluating: bool = False)
 
 @lru_cache(maxsize=4096)
 def _read_gap(text: str) -> _Gap:
-    text = text.replace("\xc2\xa0", " ")  # a no-break space
+    text = _LONG_WRAPPER.sub("", text.replace("\xc2\xa0", " "))  # a no-break space
     match = _BACK_TO_NAME.match(text[::-1])
     assert match  # every part of it is optional
     before, name = text[: len(text) - match.end()], match["name"][::-1].strip()
@@ -120,7 +123,8 @@ def _read_gap(text: str) -> _Gap:
     is_option = name.rpartition(" ")[2].startswith("--")
     is_remark = match["sign"] not in {":", "="} and (_CONDITION.search(name) or name.endswith("."))
     is_remark = is_remark or ("Error:" in before and text.endswith(" '"))  # a message that quotes a bad setting
-    meaning = None if is_option or is_remark else vocabulary.meaning_of(name)
+    is_total = text.endswith("/")  # of `10it/60it`
+    meaning = None if is_option or is_remark or is_total else vocabulary.meaning_of(name)
     if meaning is None and not (is_option or is_remark) and " " in name:
         meaning = _last_word_alone(name)
     counts = meaning is not None and meaning.metric in COUNTERS
@@ -143,7 +147,8 @@ def _last_word_alone(name: str) -> Meaning | None:
 
 
 def _loosely_named(before: str) -> Meaning | None:
-    found = _LOOSELY_NAMED.search(before) if "loss" in before.lower() else None
+    is_source = before.endswith(('float("', "float('"))
+    found = _LOOSELY_NAMED.search(before) if "loss" in before.lower() and not is_source else None
     meaning = vocabulary.meaning_of(f"{found['name']}_{found['part'] or ''}") if found else None
     return meaning._replace(weight=NEVER) if meaning and meaning.metric in {"loss", "eval_loss"} else None
 
@@ -183,9 +188,12 @@ def _field(meaning: Meaning | None, match: re.Match[str], unit: str, gap: _Gap, 
 def _fits(meaning: Meaning, match: re.Match[str], unit: str) -> bool:
     number, shape = match["number"], match.string
     if meaning.metric in COUNTERS:
-        return number[-1] in "0." and (number[0] == "0" or meaning.metric == vocabulary.RANK) and unit not in SECONDS
+        is_count = number[-1] in "0." and (number[0] == "0" or meaning.metric == vocabulary.RANK)
+        return is_count and unit not in SECONDS and unit != "%"
     if "0" not in number:
-        return meaning.metric not in {"step_time", "throughput"} and not _NOT_A_VALUE.match(shape, match.end("number"))
+        after = _PADDING.sub("", shape[match.end("number") :][:20], count=1)
+        is_past = number == "inf" and _BEFORE_A_BETTER_ONE.match(after)
+        return meaning.metric not in {"step_time", "throughput"} and not (is_past or _NOT_A_VALUE.match(after))
     if meaning.label == "cost" and unit:
         return False
     if unit == "%":

@@ -4,20 +4,25 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from traingate.readers.console.dialects import LIGHTNING_BAR, PLAIN_TEXT, Dialect, dialect_of
+from traingate.readers.console.dialects import Dialect, dialect_of, dialect_of_bar
 from traingate.readers.console.fields import Field, fields_of
 from traingate.readers.console.prefixes import Prefix
 from traingate.readers.tracks import Family
 from traingate.readers.vocabulary import COUNTERS, EPOCH, EVALUATION, NEVER, PLACE, RANK, STEP, TOTAL, Meaning
 
 HEADING = "heading"  # the metric of a line such as `Epoch 3/10`, which only marks a place in the log
+STEP_HEADING = "step heading"  # of a line that gives the step of the values in the lines below it
+HEADINGS = (HEADING, STEP_HEADING)
 
 # A line is parsed only if it holds one of these, in any letter case.
 CLUES = (
     *("loss", "cost", "0 train ", "trl:", "tel:", "norm", "lr", "rate", "epoch 0", "val", "test", "dev"),
     *("time", "timing", "duration", "latency", "/s", "/it", "/batch", "sec", "per_", "per ", "put", "ps"),
+    *("xent", "nll", "entropy", "[step=", "[batch=", "global_step: "),
 )
 _HEADING = re.compile(r"Epoch (0{1,9})/0{1,9} *$")
+# OLMo, Composer and Coqui.
+_STEP_HEADING = re.compile(r"(?:\[(?:step|batch)=|-- GLOBAL_STEP: )(0{1,12})(?:/0{1,12}(?:,[^\]]{1,60})?\]:?)? *$")
 # tqdm, with and without a total. Its rate is smoothed and its times are totals, so neither is a metric.
 _BAR = re.compile(
     r"(?:%\|[^|]{0,1200}+\| {0,9}(?P<place>[0.]{1,12}[kMG]?)/(?P<total>[0.]{1,12}[kMG]?)"
@@ -58,9 +63,12 @@ def rows_of(shape: str, prefix: Prefix) -> list[Row]:
     if heading := _HEADING.match(body):
         slot = Slot(prefix.end + heading.start(1), prefix.end + heading.end(1))
         return [Row(Kind((Family(HEADING, HEADING, NEVER, style="keras"),), ()), (slot,))]
+    if "loss" not in lower and (heading := _STEP_HEADING.search(body[-200:])):
+        start, end = (len(shape) - len(heading.string) + at for at in heading.span(1))
+        return [Row(Kind((Family(STEP_HEADING, STEP_HEADING, NEVER),), ()), (Slot(start, end),))]
     rows: list[Row] = []
     for offset, part, bar in _parts(body):
-        dialect = (LIGHTNING_BAR if LIGHTNING_BAR.mark in part else PLAIN_TEXT) if bar else dialect_of(part)
+        dialect = dialect_of_bar(part) if bar else dialect_of(part)
         if dialect.weight is None:
             continue
         text, counters = _prepare(part, dialect, bar)
@@ -101,7 +109,8 @@ def _prepare(part: str, dialect: Dialect, bar: re.Match[str] | None) -> tuple[st
             if digits and not digits.strip("0"):
                 metric = PLACE if name == "count" else name
                 counters.append(Field(Meaning(metric, metric, 3), *found.span(name)))
-        part = part[: found.start()] + ";" * len(found[0]) + part[found.end() :]
+        start = len(part[: found.start()].rstrip("0")) if found[0].startswith("%") else found.start()
+        part = part[:start] + ";" * (found.end() - start) + part[found.end() :]
     if dialect.ignore:
         part = re.sub(dialect.ignore, lambda match: " " * len(match[0]), part)
     return part, counters

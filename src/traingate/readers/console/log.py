@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from traingate.model.evidence import Hit, Wanted
 from traingate.readers.console.activity import Activity
 from traingate.readers.console.columns import PrintedTables
-from traingate.readers.console.grammar import Kind, Row
+from traingate.readers.console.grammar import HEADINGS, Kind, Row
 from traingate.readers.console.hints import NearMisses
 from traingate.readers.console.layouts import Layout, Layouts
 from traingate.readers.console.nulls import NULL_LOSS, lost_to_nulls
@@ -94,7 +94,8 @@ class LogReader:
 
     def text_of(self, line: int) -> str:
         """The text of a line that was the last of its sort to hold a metric, or of the next such."""
-        text = min((each for each in self._last_texts.values() if each[0] >= line), default=(0, b""))[1]
+        lasts = (last for table, last in self._last_texts.items() if table.values[0][0].metric not in HEADINGS)
+        text = min((last for last in lasts if last[0] >= line), default=(0, b""))[1]
         return bounded(text[prefix_of(text.decode("latin-1")).end :].decode(errors="replace"))
 
     def _all_tables(self) -> list[Table]:

@@ -5,12 +5,14 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
+from traingate.readers.console.log import LogReader
 from traingate.readers.formats.base import Parser, Points, Request, is_eval_phase
 from traingate.readers.stream import Lines, UnreadableError
 from traingate.readers.tracks import Source
 from traingate.readers.vocabulary import COUNTERS, EPOCH, RANK, STEP, meaning_of
 
 _DELIMITERS = ",;\t|"
+_RULE = _DELIMITERS + ' "-:=+'  # all that an empty row or a ruled line holds
 _MOST_TITLE_ROWS = 20
 _LONGEST_NAME = 120
 _BLANKS = frozenset({"", "-", "--", "na", "n/a", "#n/a", "none", "null", "no log"})
@@ -29,7 +31,7 @@ def find_header(head: bytes, keys: Collection[str]) -> Header | None:
     lines = head.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n").split("\n")
     for row, line in enumerate(lines[:_MOST_TITLE_ROWS]):
         delimiter = max(_DELIMITERS, key=line.count)
-        below = next((each for each in lines[row + 1 : row + 9] if each.strip(_DELIMITERS + ' "-:')), "")
+        below = next((each for each in lines[row + 1 : row + 9] if each.strip(_RULE)), "")
         if delimiter not in line:
             delimiter = ";"  # one column, in which a comma is a decimal one
         names = [name.strip() for name in _cells(line, delimiter)]
@@ -55,7 +57,8 @@ def _are_names(names: list[str], keys: Collection[str]) -> bool:
     folded = {name.casefold() for name in names}
     if folded & {key.casefold() for key in keys} or (_VALUE_COLUMN in folded and folded.intersection(_NAME_COLUMNS)):
         return True
-    return any((meaning := meaning_of(name)) and meaning.metric not in COUNTERS for name in names)
+    meanings = [meaning for name in names if (meaning := meaning_of(name)) and meaning.metric not in COUNTERS]
+    return any(not meaning.vague or len(folded - {""}) > 1 for meaning in meanings)
 
 
 def _are_numbers(cells: list[str], columns: int) -> bool:
@@ -108,6 +111,8 @@ class _Blanks:
 
 
 class DelimitedParser(Parser):
+    """A table may also be part of a console log. So text below its header starts a `log` of all that is no row."""
+
     def __init__(self, request: Request, header: Header) -> None:
         super().__init__(request)
         self._lines, self._row = Lines(), 0
@@ -127,6 +132,7 @@ class DelimitedParser(Parser):
         self._long = (name_at, folded.index(_VALUE_COLUMN)) if name_at is not None and _VALUE_COLUMN in folded else None
         self._problem = ""
         self._blanks = _Blanks()
+        self._titles: list[str] = []
 
     def feed(self, data: bytes) -> None:
         self._read(self._lines.take(data))
@@ -134,13 +140,37 @@ class DelimitedParser(Parser):
     def source(self, *, final: bool) -> Source:
         if final:
             self._read(self._lines.take(b"", final=True))
-        return Source(self.request.name, self._points.tracks(), problem=self._problem or self._blanks.problem())
+        if self.log:
+            self.log.catch_up(final=final)
+        tracks = self._points.tracks() + (self.log.tracks() if self.log else [])
+        return Source(self.request.name, tracks, problem=self._problem or self._blanks.problem())
 
     def _read(self, block: bytes) -> None:
         for line in block.decode(errors="replace").replace("\r", "\n").split("\n")[:-1]:
             self._row += 1
-            if self._row > self._header.row + 1:
-                self._read_row(_cells(line, self._header.delimiter))
+            if self._row <= self._header.row + 1:
+                self._titles.append(line if self._row <= self._header.row else "")
+                continue
+            cells = _cells(line, self._header.delimiter)
+            is_text = self._is_text(line, cells)
+            if is_text or self.log:
+                self._open_log().feed(f"{line if is_text else ''}\n".encode())
+            if not is_text and line.strip(_RULE):
+                self._read_row(cells)
+
+    def _is_text(self, line: str, cells: list[str]) -> bool:
+        names, first = self._header.names, line.strip(_RULE)[:1]
+        if not first or (first.isdigit() and " " not in line.strip()) or [cell.strip() for cell in cells] == names:
+            return False
+        if len(names) == 1:
+            return _value(cells[0]) is None and " " in line.strip()
+        return len(cells) < 2 or all(_value(cell) is None for cell in cells)
+
+    def _open_log(self) -> LogReader:
+        if not self.log:
+            self.log = LogReader(self.request.wanted, self.request.lines_before)
+            self.log.feed(("\n".join(self._titles) + "\n" * (self._row - len(self._titles))).encode())
+        return self.log
 
     def _read_row(self, cells: list[str]) -> None:
         width = len(self._header.names)
