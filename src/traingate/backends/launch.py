@@ -18,7 +18,7 @@ _PYTHON_ENV = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
 _PYTEST = """\
 tg_pytest() {
   local program=(pytest)
-  command -v pytest >/dev/null || program=("$(command -v python || echo python3)" -m pytest)
+  [[ $(command -v pytest) == {within}?* ]] || program=("$(command -v python || echo python3)" -m pytest)
   local report=$TRAINGATE_OUTPUT/junit${RANK:+-$RANK}${TRAINGATE_COPY:+-$TRAINGATE_COPY}.xml
   exec "${program[@]}" "$@" "--junitxml=$report" -o junit_logging=all -o junit_log_passing_tests=true
 }
@@ -83,12 +83,14 @@ def _command(job: Job) -> str:
     if isinstance(job.run, tuple):
         # Through `exec`, so that the first word is a program and never a builtin or one of the script's functions.
         return f'"$BASH" -c \'exec -- "$@"\' run {shlex.join(job.run)}'
+    # A pytest from further down the PATH would run the cases outside their environment.
+    pytest = _PYTEST.replace("{within}", '"$VIRTUAL_ENV"/' if job.environment else "")
     if job.pytest is None:
         script = job.run or ""
     elif isinstance(job.pytest, tuple):
-        script = _PYTEST + shlex.join(job.pytest)
+        script = pytest + shlex.join(job.pytest)
     else:
-        script = _PYTEST + re.sub(r"\\?\n", " ", job.pytest)
+        script = pytest + re.sub(r"\\?\n", " ", job.pytest)
     return f'"$BASH" -eo pipefail -c {shlex.quote(script)} run'
 
 

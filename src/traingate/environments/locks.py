@@ -39,10 +39,10 @@ class Lock:
         """Its lines less comments: all that decides what is installed."""
         return [line for raw in self.text.splitlines() if (line := re.sub(r"(^|\s)#.*", "", raw).strip())]
 
-    @property
-    def editables(self) -> list[str]:
-        """The folders, such as the project's own, that are installed from the tree under test."""
-        return [pin.removeprefix("-e ").partition(" ;")[0] for pin in self.pins if pin.startswith("-e ")]
+    def editables(self, root: Path) -> dict[str, str]:
+        """By their pins, the folders of the tree under test. A copy of one would go on testing its old code."""
+        folders = {pin: pin.removeprefix("-e ").partition(" ;")[0] for pin in self.pins}
+        return {pin: folder for pin, folder in folders.items() if pin.startswith("-e ") or os.path.isdir(root / folder)}
 
 
 def read_lock(inputs: Inputs) -> Lock | None:

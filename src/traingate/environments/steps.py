@@ -10,6 +10,7 @@ import hashlib
 import os
 import re
 import shlex
+import subprocess
 import sys
 import sysconfig
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ _UV_IN_CONTAINER = "/opt/traingate/uv"
 _PIP_IN_CONTAINER = "/opt/traingate/pip.whl"
 _LEAST_TIME_S = 3 * 3600.0  # a test's own limit is no measure of its downloads
 _EXIT_CODE_ALONE = Checks(exit_code=0, finite=False, divergence=False, cases=False)
+_COMPILED = ("c", "cc", "cpp", "cxx", "cu", "cuh", "hip", "h", "hpp", "pyx", "pxd", "rs")
 _LARGEST_SCRIPT = 2**20  # an input above this is data, and isn't searched for the names of variables
 
 
@@ -56,12 +58,15 @@ def install_step(job: Job, inputs: Inputs, lock: Lock) -> Step:
     else:
         pythons = ["python3", f"python{version}"]
     base = job.image or version or (sys.base_prefix if isinstance(job.target, LocalTarget) else None)
-    packages = digest(lock.pins, without_login(inputs.index or ""), base, version, environment.post_install)
-    project = digest([inputs.build_files(folder) for folder in lock.editables]) if lock.editables else ""
+    scripts = [_content(file) for file in _named_files(environment.post_install or "", inputs.root)]
+    packages = digest(lock.pins, without_login(inputs.index or ""), base, version, environment.post_install, scripts)
+    editables = lock.editables(inputs.root)
+    sources = [(inputs.build_files(folder), _compiled_sources(inputs.root / folder)) for folder in editables.values()]
+    project = digest(sources) if editables else ""
     name = f"{Path(inputs.lock).stem}-{packages}"
     settings = _assignments(
         environment=name,
-        pins="\n".join(pin for pin in lock.pins if not pin.startswith("-e ")),
+        pins="\n".join(pin for pin in lock.pins if pin not in editables),
         index=inputs.index or "",
         version=version,
         pythons=pythons,
@@ -69,7 +74,7 @@ def install_step(job: Job, inputs: Inputs, lock: Lock) -> Step:
         own_uv=_own_uv(job.target),
         own_pip=_PIP_IN_CONTAINER if job.image else "",
         project_key=project,
-        editables=[f"--editable={folder}" for folder in lock.editables],
+        editables=[f"--editable={folder}" for folder in editables.values()],
         post_install=environment.post_install or "",
     )
     marker = f"environments/{name}-*.ready"
@@ -148,6 +153,22 @@ def _input_files(job: Job, prepare: Prepare, root: Path) -> list[Path]:
             raise UsageError(f"{job.name}: no file under {root} matches {pattern!r}, an input of its `prepare`.")
         files |= {file for file in matched if "__pycache__" not in file.parts}
     return sorted(files)
+
+
+def _named_files(script: str, root: Path) -> list[Path]:
+    """The scripts that it runs. Any other file that it names may be one that it writes."""
+    words = re.findall(r"[\w./-]+\.(?:sh|bash|py)\b", script)
+    return [root / word for word in words if os.path.isfile(root / word)]
+
+
+def _compiled_sources(project: Path) -> list[str]:
+    """An editable install follows changes to Python, but not to these. Only git tells them from generated ones."""
+    patterns = [f"*.{suffix}" for suffix in _COMPILED]
+    with contextlib.suppress(OSError):
+        listing = subprocess.run(["git", "ls-files", "-z", "--", *patterns], cwd=project, capture_output=True).stdout
+        files = (project / os.fsdecode(name) for name in listing.split(b"\0"))
+        return [_content(file) for file in files if file.is_file()]
+    return []
 
 
 def _content(file: Path) -> str:

@@ -12,6 +12,7 @@ import sys
 import pytest
 
 from tests.support.project import wait_until
+from tests.support.repository import commit
 from tests.support.wheels import only_from, stocked_index, write_package
 from traingate.backends.launch import launch_script
 from traingate.model.errors import UsageError
@@ -101,6 +102,39 @@ def test_the_project_is_imported_from_the_tree_under_test_with_its_extras(projec
     assert run(other, test) == (0, "the second\ngamma 1.0")
     project.write("src/mymodel.py", "WHO = 'edited since'")
     assert (run(project.root, test), times_run()) == ((0, "edited since\ngamma 1.0"), 1)
+
+
+def test_a_folder_among_the_requirements_is_not_a_copy_of_old_code(project):
+    write_package(project)
+    project.write("requirements.in", ".")
+    test = job("python -c 'import mymodel; print(mymodel.WHO)'", environment={})
+    assert run(project.root, test) == (0, "first")
+    project.write("src/mymodel.py", "WHO = 'edited since'")
+    assert run(project.root, test) == (0, "edited since")
+
+
+def test_the_project_is_built_again_when_a_compiled_source_changes(project):
+    write_package(project)
+    commit(project.root, {"kernel.cu": "1"})
+    test = job("echo $TRAINGATE_PROJECT_SITE", environment={"project": "."})
+    first = run(project.root, test)
+    project.write("generated.c", "not in git")
+    assert run(project.root, test) == first
+    project.write("kernel.cu", "2")
+    second = run(project.root, test)
+    assert (second[0], second == first) == (0, False)
+
+
+def test_post_install_runs_again_when_its_script_changes(project):
+    test = job(environment={"post_install": "bash build.sh"})
+    assert [run(project.root, test)[0] for code in (0, 7) if project.write("build.sh", f"exit {code}")] == [0, 7]
+
+
+def test_cases_never_run_in_a_pytest_from_outside_their_environment(project):
+    project.write("test_it.py", "def test_it(): pass")
+    outside = {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+    code, said = run(project.root, job(None, pytest="test_it.py", environment={}), outside)
+    assert (code, "No module named pytest" in said) == (1, True)
 
 
 def test_a_python_version_that_cannot_be_had_fails_and_one_that_can_is_used(project):
