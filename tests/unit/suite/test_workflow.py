@@ -9,6 +9,7 @@ from ruamel.yaml import YAML
 from tests.support.pipelines import PIPELINES
 from tests.support.suites import commit, load, refusal
 from traingate.cli.commands.workflow import workflow
+from traingate.model.errors import UsageError
 from traingate.suite.workflow import WorkflowOptions, write_workflow
 
 
@@ -173,3 +174,28 @@ def test_cancel_step_has_the_secrets_that_it_must_mask_before_the_upload(tmp_pat
         tests: {a: {run: x, secrets: [TOKEN]}}
     """
     assert step(generated(tmp_path, suite)["jobs"]["test-box"], "Cancel")["env"] == {"TOKEN": "${{ secrets.TOKEN }}"}
+
+
+TWO_LEGS = """
+targets:
+  gpu: {arch: cuda, ci: {runs_on: self-hosted}}
+  host: {arch: cpu, ci: {}}
+  hpc: {backend: slurm}
+tests:
+  tokenize: {arch: cpu, target: host, run: x}
+  smoke: {target: gpu, run: x}
+"""
+
+
+def test_a_test_that_cannot_run_on_its_own_leg_is_refused(tmp_path):
+    suite = load(tmp_path, TWO_LEGS + "  llama: {target: gpu, needs: tokenize, run: x}\n")
+    with pytest.raises(UsageError, match=r"traingate.yaml:\d+: 'llama' would never run in CI"):
+        write_workflow(suite, WorkflowOptions())
+
+
+def test_tests_that_ci_would_leave_out_or_run_elsewhere_are_named(tmp_path):
+    suite = load(tmp_path, TWO_LEGS + "  pods: {arch: tpu, run: x}\n  large: {target: hpc, run: x}\n")
+    assert write_workflow(suite, WorkflowOptions(install="x")).notes == [
+        "No leg runs 'pods'.",
+        "'large' will run on every leg, and not on 'hpc', which has no `ci`.",
+    ]

@@ -14,7 +14,7 @@ from traingate.suite.loading import FILE_NAME, Suite
 from traingate.suite.nodes import resolve_plain, shown
 from traingate.suite.triggers import activity_types
 from traingate.suite.workflow.jobs import Job, Jobs, literal
-from traingate.suite.workflow.legs import Leg, legs_of
+from traingate.suite.workflow.legs import Leg, coverage_notes, legs_of
 from traingate.suite.workflow.steps import CLUSTER_VARIABLES, INSTALL_VARIABLE, SSH_VARIABLES, connect
 
 _HEADER = """\
@@ -53,7 +53,7 @@ def write_workflow(suite: Suite, options: WorkflowOptions) -> Workflow:
         "jobs": _jobs(suite, legs, options),
     }
     text = _HEADER + _yaml({key: value for key, value in document.items() if value})
-    return Workflow(text, _notes(legs, options))
+    return Workflow(text, _notes(legs, options) + coverage_notes(legs, suite))
 
 
 def _jobs(suite: Suite, legs: list[Leg], options: WorkflowOptions) -> dict[str, Job]:

@@ -67,7 +67,13 @@ def legs_of(suite: Suite) -> list[Leg]:
         leg = replace(
             leg, arch=_arch(leg, [entry for entry in suite.contents.ordered if entry.name not in elsewhere], suite)
         )
-        selected = {decision.name for decision in _explain(suite, leg, None, {}).decisions if decision.selected}
+        decisions = _explain(suite, leg, None, {}).decisions
+        selected = {decision.name for decision in decisions if decision.selected}
+        if lost := next((one for one in decisions if one.wrong_arch and names and owners[one.name] == name), None):
+            raise suite.contents.names.entries[lost.name].node.error(
+                f"{shown(lost.name)} would never run in CI: it belongs to the leg {shown(name)}, where {lost.reason}. "
+                "A leg is one machine, so a test and all that it needs must support that leg's arch."
+            )
         if not selected:
             raise (node if names else suite.contents.ordered[0].node).error(
                 f"no test could run on {path}, whose arch is {leg.arch}. "
@@ -79,6 +85,19 @@ def legs_of(suite: Suite) -> list[Leg]:
 
 def legs_for_event(suite: Suite, event: CiEvent, environ: Mapping[str, str]) -> list[tuple[Leg, Plan]]:
     return [(leg, _explain(suite, leg, event, environ)) for leg in legs_of(suite)]
+
+
+def coverage_notes(legs: list[Leg], suite: Suite) -> list[str]:
+    """The tests that CI would not run, or not where they ask to be run."""
+    covered, names = {entry.name for leg in legs for entry in leg.tests}, {leg.name for leg in legs}
+    notes = []
+    for entry in suite.contents.ordered:
+        owner = _own_target(entry, suite)
+        if entry.name not in covered:
+            notes.append(f"No leg runs {shown(entry.name)}.")
+        elif owner and owner not in ("local", *names):
+            notes.append(f"{shown(entry.family)} will run on every leg, and not on {shown(owner)}, which has no `ci`.")
+    return list(dict.fromkeys(notes))
 
 
 def secrets_of(leg: Leg, suite: Suite) -> list[str]:
