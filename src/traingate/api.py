@@ -5,6 +5,7 @@ import os
 import signal
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import cast, get_args
 
 from traingate.analysis.check import check as check_paths
 from traingate.model.errors import TraingateError, UsageError
@@ -53,7 +54,8 @@ def run(
 ) -> Result:
     """Run the named tests of a suite (by default all), or one `command`, and judge them. Prints nothing.
 
-    The arguments are the flags of `traingate run`. A signal stops the jobs, and is then raised as usual.
+    The arguments are the flags of `traingate run`, and the same variables stand in for them.
+    A signal stops the jobs, and is then raised as usual.
     """
     from traingate.runner.options import RunOptions
     from traingate.runner.planning import plan_run
@@ -63,15 +65,20 @@ def run(
         raise UsageError("`command` and `exclude` are lists, such as ['python', 'train.py'].")
     if repeat < 1 or (jobs is not None and jobs < 1):
         raise UsageError("`repeat` and `jobs` must be 1 or more.")
+    if against == "":
+        raise UsageError("`against` is empty. Name a git ref, or give None.")
+    asked_arch = arch or os.environ.get("TRAINGATE_ARCH") or None
+    if asked_arch not in (None, *get_args(Arch)):
+        raise UsageError(f"{asked_arch!r} is no architecture. Choose one of {', '.join(get_args(Arch))}.")
     options = RunOptions(
         names=names,
-        file=_path(file),
+        file=_path(file or os.environ.get("TRAINGATE_FILE") or None),
         command=[os.fspath(word) for word in command],
         marks=marks,
-        exclude=exclude,
+        exclude=exclude or list(filter(None, os.environ.get("TRAINGATE_EXCLUDE", "").split(","))),
         overrides=_set(overrides),
-        target=target,
-        arch=arch,
+        target=target or os.environ.get("TRAINGATE_TARGET") or None,
+        arch=cast("Arch | None", asked_arch),
         jobs=jobs,
         repeat=repeat,
         fail_fast=fail_fast,

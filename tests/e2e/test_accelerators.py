@@ -114,3 +114,28 @@ def test_a_run_that_was_killed_keeps_its_finished_tests_and_counts_the_rest_as_f
     project.finish(process)
     summary = json.loads(project.cli("summary", "--json").out)
     assert [(t["name"], t["failures"], t["score"]) for t in summary["tests"]] == [("done", 0, 100), ("cut", 2, 0)]
+
+
+def test_a_broken_tool_is_not_hidden_by_another_vendors_devices(project, tools):
+    tools.amd(1).script("nvidia-smi", "exit 9")
+    project.suite({"tests": {arch: {"arch": arch, "devices": 1, "run": TRAIN} for arch in ("cuda", "rocm")}})
+    ran = project.run()
+    assert (ran.statuses, "exit code 9" in ran.tests["cuda"]["reason"]) == ({"cuda": "error", "rocm": "passed"}, True)
+    assert project.cli("doctor").code == 3
+
+
+def test_a_benchmark_that_is_skipped_for_what_it_needs_cannot_raise_the_score(project):
+    tests = {"data": {"run": "false", "weight": 0}, "slow": {"needs": "data", "run": TRAIN}, "fast": {"run": TRAIN}}
+    project.suite({"tests": tests})
+    ran = project.run()
+    summary = project.cli("summary", "--json", ran.json["id"], ran.folder)
+    assert (summary.json["score"], summary.tests["slow"]["failures"], summary.tests["fast"]["processes"]) == (0, 1, 1)
+
+
+def test_kubernetes_is_not_asked_for_devices_of_no_kind(project):
+    project.suite(
+        {"targets": {"k": {"backend": "kubernetes", "image": "i"}}, "tests": {"t": {"devices": 4, "run": "x"}}}
+    )
+    refused = project.cli("run", "--dry-run", "--target", "k")
+    assert (refused.code, "give it an `accelerator`" in refused.err) == (2, True)
+    assert project.cli("run", "--dry-run", "--target", "k", "--arch", "cpu").code == 0

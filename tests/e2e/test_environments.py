@@ -55,6 +55,19 @@ def test_an_environment_that_two_targets_use_is_installed_on_each(project):
     assert "install ml (2)" in installed.err
 
 
+def test_installing_gives_no_verdict_on_the_tests(project, tmp_path):
+    ran = project.cli("install", "--json", env={"GITHUB_ACTIONS": "true", "GITHUB_OUTPUT": str(tmp_path / "outputs")})
+    assert (ran.code, ran.test["reason"]) == (0, "ready; the test was not run")
+    assert not [*tmp_path.rglob("badge.*"), *tmp_path.glob("outputs")]
+
+
+@pytest.mark.parametrize("command", ["install", "prepare", "baseline record"])
+def test_an_event_that_calls_for_no_tests_leaves_nothing_to_do(project, command):
+    project.suite(f"on: {{push: {{}}}}{SUITE}")
+    assert project.cli(*command.split(), "--event-name", "release").code == 0
+    assert not (project.root / "steps").exists()
+
+
 def test_drift_fails_the_check_with_its_difference_and_stops_a_run(project):
     assert project.run().code == 0
     project.write("requirements.in", "alpha\ngamma")

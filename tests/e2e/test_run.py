@@ -248,3 +248,21 @@ def test_the_python_functions_return_what_the_commands_print(project, monkeypatc
     assert capsys.readouterr() == ("", "")
     with pytest.raises(traingate.TraingateError, match="nope"):
         traingate.run("nope")
+    assert not result
+    assert traingate.run("t")
+
+
+@pytest.mark.parametrize("name", ["TARGET", "ARCH", "EXCLUDE", "FILE"])
+def test_the_variables_apply_to_the_python_function_too(project, monkeypatch, name):
+    monkeypatch.chdir(project.root)
+    project.suite({"tests": {"t": {"run": TRAINS}}})
+    monkeypatch.setenv(f"TRAINGATE_{name}", "absent")
+    with pytest.raises(traingate.TraingateError, match="absent"):
+        traingate.run()
+
+
+@pytest.mark.parametrize("command", ["run --against", "run --out", "wait", "cancel"])
+def test_an_unset_variable_in_place_of_a_value_is_refused(project, command):
+    project.suite({"tests": {"t": {"run": TRAINS}}})
+    ran = project.cli(*command.split(), "")
+    assert (ran.code, "it is empty" in ran.err) == (2, True)

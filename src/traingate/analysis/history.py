@@ -49,7 +49,7 @@ def history_of(name: str, points: list[TrendPoint]) -> History:
         flaky=flaky,
         flaky_rate=flaky / len(points),
         flips=sum(one is not other for one, other in pairwise(verdicts)),
-        shifts=sorted(found, key=lambda shift: shift.run),
+        shifts=sorted(found, key=lambda shift: shift.run_id),
         runs=points,
     )
 
@@ -96,7 +96,7 @@ def _shifts(metric: str, points: Sequence[TrendPoint]) -> Iterator[Shift]:
             metric=metric,
             before=before,
             after=after,
-            run=point.run_id,
+            run_id=point.run_id,
             commit=point.commit,
             dirty=point.dirty,
             previous_commit=points[start - 1].commit,

@@ -39,7 +39,7 @@ def merge_runs(runs: Sequence[str], out: Path, root: Path) -> tuple[Result, RunF
         for leg in legs
         for test in leg.tests
     ]
-    result = _merged(folder.id, [leg.result for leg in legs if leg.result], tests)
+    result = _merged(folder.id, [leg.result for leg in legs if leg.result is not None], tests)
     folder.write_result(result, render_reports(result, lambda test: _curves(folder, test)))
     return result, folder
 

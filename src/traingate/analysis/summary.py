@@ -59,13 +59,16 @@ class _Tally:
 def summarize(root: Path, runs: Sequence[str] = ()) -> Summary:
     """Each of `runs` is an id, a run folder or a milabench run folder. The default is the latest."""
     tallies: dict[str, _Tally] = defaultdict(_Tally)
+    seen: set[str] = set()
     for run in dict.fromkeys(runs) or (None,):
         if run and is_run(Path(run)):
             for bench in read_run(Path(run)):
                 _add_milabench(tallies[bench.name], bench)
             continue
         folder = RunFolder.find(root, run)
-        for test in _tests_of(folder):
+        tests_of_run = () if folder.id in seen else _tests_of(folder)
+        seen.add(folder.id)
+        for test in tests_of_run:
             _add_test(tallies[test.name], test, folder)
     tests = tuple(tally.benchmark(name) for name, tally in tallies.items())
     return Summary(geometric_mean([(test.score, test.weight) for test in tests if test.score is not None]), tests)
@@ -82,7 +85,7 @@ def _tests_of(folder: RunFolder) -> Iterator[TestResult]:
             count = job.devices if job.copies == "per_device" else job.copies
             planned = count * job.nodes if isinstance(count, int) else 0
             test = replace(test, weight=job.weight, copies=(CopyResult(False),) * planned)
-        if test.status is not Status.SKIPPED:
+        if test.status is not Status.SKIPPED or test.name in jobs:  # as for a `needs` that failed
             yield test
 
 

@@ -15,6 +15,13 @@ class _Commas(click.types.StringParamType):
     envvar_list_splitter = ","  # click would split the variable at spaces, which names may hold
 
 
+def not_empty(_context: click.Context, _parameter: click.Parameter, value: str | None) -> str | None:
+    """An unset variable in a script must not switch a gate off, or choose another run."""
+    if value == "":
+        raise click.BadParameter("it is empty. Is a variable unset?")
+    return value
+
+
 suite_file = click.option(
     "-f",
     "--file",
@@ -29,7 +36,10 @@ arch = click.option(
 )
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on standard output.")
 out = click.option(
-    "--out", type=click.Path(path_type=Path, readable=False), metavar="DIR", help="The folder for logs and reports."
+    "--out",
+    callback=lambda context, parameter, value: not_empty(context, parameter, value) and Path(value),
+    metavar="DIR",
+    help="The folder for logs and reports.",
 )
 overrides = click.option(
     "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a test key: checks.loss.final_below=0.5"

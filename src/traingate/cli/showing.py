@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from traingate.runner.planning import RunPlan
 
 
-def show_result(result: Result, folder: Path | None, as_json: bool) -> int:
-    """Returns the exit code."""
-    github.publish(result, folder, sys.stderr)
+def show_result(result: Result, folder: Path | None, as_json: bool, *, is_verdict: bool = True) -> int:
+    """Returns the exit code. An installation that went well is no verdict on the tests."""
+    if is_verdict or result.exit_code:
+        github.publish(result, folder, sys.stderr)
     # The id of a detached run stands alone on standard output, for `RUN=$(traingate run --detach)`.
     print_result(result, folder, sys.stderr if as_json or result.is_running else sys.stdout)
     if as_json:

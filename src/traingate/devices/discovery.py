@@ -55,8 +55,20 @@ def installed_vendors() -> list[Vendor]:
     return [vendor for vendor in VENDORS.values() if _installed(vendor.arch, tool_path())]
 
 
+def broken_tool() -> InfrastructureError | None:
+    """The failure that discovery passed over, because a later vendor has devices."""
+    return next(iter(_search()[1]), None)
+
+
 def _first_found() -> Inventory:
-    failures = []
+    inventory, failures = _search()
+    if failures and not inventory.devices:
+        raise failures[0]
+    return inventory
+
+
+def _search() -> tuple[Inventory, list[InfrastructureError]]:
+    failures: list[InfrastructureError] = []
     for vendor in installed_vendors():
         try:
             inventory = _visible_inventory(vendor)
@@ -64,10 +76,8 @@ def _first_found() -> Inventory:
             failures.append(failure)
             continue
         if inventory.devices:
-            return inventory
-    if failures:
-        raise failures[0]
-    return Inventory("cpu")
+            return inventory, failures
+    return Inventory("cpu"), failures
 
 
 def _of_arch(arch: Arch, count: int | None) -> Inventory:
@@ -104,7 +114,13 @@ def _visible_inventory(vendor: Vendor) -> Inventory:
             "Mend the driver, or pass --arch cpu to run without them.",
             Cause.DRIVER,
         )
-    return replace(answer, devices=visible(vendor, answer.devices, os.environ))
+    devices, value = visible(vendor, answer.devices, os.environ), os.environ.get(vendor.variable, "")
+    if answer.devices and not devices and value.strip().startswith(("GPU-", "MIG-")):
+        raise InfrastructureError(
+            f"can't tell which {vendor.arch} devices {vendor.variable}={value!r} means. Name them by their numbers.",
+            Cause.DRIVER,
+        )
+    return replace(answer, devices=devices)
 
 
 def tool_path() -> str:
@@ -134,6 +150,8 @@ def _listing(arch: Arch, path: str) -> Inventory | str:
 
 def _ask(lister: Lister, path: str) -> Inventory:
     listing = _output(lister.program, lister.command, path)
+    if not (listing.strip() or lister.installed):
+        raise InfrastructureError(f"{lister.program} printed no list of devices: it said nothing")
     details = ""
     if lister.details:
         with contextlib.suppress(InfrastructureError):

@@ -7,6 +7,7 @@ from traingate.devices.vendor import Devices, Vendor
 from traingate.model.hardware import Device
 
 _RANGE = re.compile(r"(\d{1,4})-(\d{1,4})")
+_TILE = re.compile(r"(?<=\d)\.\d$")  # Intel's `0.1` is a half of card 0
 _JAX_DEVICE_COUNT = "--xla_force_host_platform_device_count"
 # This one names a backend before its list, as in `level_zero:0,1`.
 _SELECTOR = "ONEAPI_DEVICE_SELECTOR"
@@ -40,6 +41,7 @@ def _named(devices: Devices, value: str, ids: list[str]) -> Devices:
 def _words(value: str) -> list[str]:
     words: list[str] = []
     for word in map(str.strip, value.split(",")):
+        word = _TILE.sub("", word)
         span = _RANGE.fullmatch(word)
         words += map(str, range(int(span[1]), int(span[2]) + 1)) if span else [word]
     return words

@@ -72,7 +72,7 @@ def _overfitted(job: Job, evidence: Evidence) -> Finding | None:
         return None
     findings = [overfit(checks.overfit, job, evidence)]
     if checks.steps is not None:
-        findings.append(steps_check(asked(checks.steps), evidence, stopped_early=True))
+        findings.append(steps_check(asked(checks.steps), job, evidence, stopped_early=True))
     if checks.log:
         findings.append(log_check(checks.log, evidence))
     if checks.files:

@@ -57,7 +57,7 @@ def _findings(job: Job, evidence: Evidence, outcome: Outcome, warmup: int) -> It
     if checks.evidence:
         yield evidence_check(checks, evidence, outcome)
     if checks.steps is not None:
-        yield steps_check(asked(checks.steps), evidence, stopped_early=outcome.stop is Stop.SATISFIED)
+        yield steps_check(asked(checks.steps), job, evidence, stopped_early=outcome.stop is Stop.SATISFIED)
     yield from bounds_checks(job, evidence, warmup)
     if checks.overfit:
         yield overfit(checks.overfit, job, evidence)

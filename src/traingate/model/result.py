@@ -104,6 +104,10 @@ class Result(Struct, frozen=True, kw_only=True):
     commit: str | None = None
     exit_code: int = 0
 
+    def __bool__(self) -> bool:
+        """So that `assert traingate.run()` is a gate."""
+        return self.status is Status.PASSED
+
     @property
     def is_running(self) -> bool:
         """Whether `wait` has something to finish. A detached run's status is `error` if one job was refused."""

@@ -12,7 +12,7 @@ class Shift(Struct, frozen=True, kw_only=True):
     metric: str
     before: float
     after: float
-    run: str
+    run_id: str
     commit: str | None
     dirty: bool
     previous_commit: str | None

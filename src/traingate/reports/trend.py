@@ -52,7 +52,7 @@ def _commit(commit: str | None, dirty: bool = False) -> str:
 def _shift(shift: Shift) -> str:
     change = f" ({(shift.after - shift.before) / abs(shift.before):+.1%})" if shift.before else ""
     moved = f"{_value(shift.metric, shift.before)} to {_value(shift.metric, shift.after)}{change}"
-    where = f"in run {shift.run}"
+    where = f"in run {shift.run_id}"
     if shift.commit and shift.commit != shift.previous_commit:
         where = f"at commit {_commit(shift.commit, shift.dirty)}, {where}"
     elif shift.commit:

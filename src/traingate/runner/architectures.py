@@ -14,6 +14,7 @@ class Architectures:
         self.only_cpu_found = False
         self.cpu_assumed = False  # for a cluster, which can't be asked before a job runs there
         self.error: InfrastructureError | None = None
+        self.broken_tool: InfrastructureError | None = None  # of another vendor than the one that was found
 
     def is_discovered(self, target: Target) -> bool:
         return not (self._given or target.arch) and isinstance(target, LocalTarget | ContainerTarget)
@@ -31,4 +32,5 @@ class Architectures:
             self.error = error
             return "cpu"
         self.only_cpu_found = arch == "cpu"
+        self.broken_tool = devices.broken_tool()
         return arch

@@ -117,7 +117,7 @@ def _refusals(
             errors = [f"{test.name}: {test.reason}" for test in plan.settled if test.status == "error"]
             if errors and not any(old.name == "devices" and old.status == "failed" for old in known):
                 raise UsageError("\n".join(errors))
-            return "every target can run its tests"
+            return "nothing else would be refused"
 
         return attempt
 

@@ -150,6 +150,8 @@ def _unrunnable(plan: Plan, architectures: Architectures, options: RunOptions) -
 def _machine_fault(decision: Decision, architectures: Architectures) -> str:
     if architectures.error:
         return str(architectures.error)
+    if architectures.broken_tool and decision.wrong_arch and decision.needs_accelerator:
+        return str(architectures.broken_tool)
     if not (in_ci() and decision.needs_accelerator):
         return ""
     if architectures.only_cpu_found:

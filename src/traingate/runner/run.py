@@ -192,6 +192,8 @@ def _publish(run: RunContext, result: Result) -> Result:
 
 def _write(run: RunContext, result: Result) -> None:
     run.folder.write_result(result, {})  # first, so that the trends end with this run
+    if run.schedule.only and result.status is Status.PASSED:
+        return  # no test ran, so there must be no green badge
     trends = None
     if result.status is not Status.CANCELLED and len(runs_of(run.root)) > 1:
         from traingate.store.history import trends as trends_of

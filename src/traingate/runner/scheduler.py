@@ -132,7 +132,7 @@ class Scheduler:
             if step:
                 return replace(step, name=job.name, reason=f"{step.name}: {step.reason}")
         if self._schedule.only:
-            return slot.unjudged(Status.PASSED, "ready")
+            return slot.unjudged(Status.PASSED, "ready; the test was not run")
         async with self._turn(job):
             return (await self._try(slot)).result
 

@@ -58,6 +58,7 @@ def test_two_functions_of_a_7x_chip_are_one_device_and_v3_is_told_from_v2(tools)
     ("bash", "said"),
     [
         ("echo 'the driver is not loaded' >&2; exit 9", "exit code 9: the driver is not loaded"),
+        ("echo 'no driver' >&2", "printed no list of devices: it said nothing"),
         ("echo 'Segmentation fault'", "printed no list of devices: Segmentation fault"),
         ("""echo '{"gpu_data": [\n {"gpu": 0}'""", "printed no list of devices"),
     ],
@@ -104,6 +105,7 @@ def test_one_vendors_broken_tool_does_not_hide_anothers_devices(tools):
         ("amd", {"ROCR_VISIBLE_DEVICES": "2,3", "HIP_VISIBLE_DEVICES": "1"}, ["3"]),
         ("intel", {"ZE_AFFINITY_MASK": "1,2,3", "ONEAPI_DEVICE_SELECTOR": "level_zero:0,2"}, ["1", "3"]),
         ("intel", {"ONEAPI_DEVICE_SELECTOR": "level_zero:gpu"}, ["0", "1", "2", "3"]),
+        ("intel", {"ZE_AFFINITY_MASK": "1.0,1.1"}, ["1"]),
         ("gaudi", {"HABANA_VISIBLE_MODULES": "0,1"}, ["0", "1"]),
         ("neuron", {"NEURON_RT_VISIBLE_CORES": "1-3"}, ["1", "2", "3"]),
         ("tpu", {"TPU_VISIBLE_CHIPS": "2,3"}, ["2", "3"]),
@@ -114,6 +116,13 @@ def test_a_visible_devices_variable_is_honoured(tools, monkeypatch, vendor, vari
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     assert ids(devices.discover()) == expected
+
+
+def test_devices_named_in_a_way_that_cannot_be_followed_are_not_taken_for_none(tools, monkeypatch):
+    tools.amd(2)
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "GPU-0123456789abcdef")
+    with pytest.raises(InfrastructureError, match="Name them by their numbers"):
+        devices.discover()
 
 
 def test_hiding_every_device_leaves_a_cpu_and_asking_for_one_names_the_variable(tools, monkeypatch):

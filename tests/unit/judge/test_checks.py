@@ -234,3 +234,15 @@ def test_a_slow_copy_fails_a_bound_that_the_others_meet():
     log = rows(throughput=[100, 100], rank=0) + rows(throughput=[10, 10], rank=1)
     verdict = verdict_of(log, replace(EXITED_WELL, ranks=2), copies=2, checks={"throughput": {"median_above": 50}})
     assert (verdict.status, "rank 1" in verdict.reason) == ("failed", True)
+
+
+def test_each_copy_must_take_the_steps():
+    log = rows(throughput=[100] * 5, rank=0) + rows(throughput=[100] * 2, rank=1)
+    verdict = verdict_of(log, replace(EXITED_WELL, ranks=2), copies=2, checks={"steps": 5})
+    assert (verdict.status, verdict.reason) == ("failed", "copy 1 advanced 2 steps (1 to 2); it must advance 5")
+
+
+def test_each_copy_must_log_a_metric_that_has_a_bound():
+    log = rows(throughput=[100, 100], loss=[2, 0.5], rank=0) + rows(throughput=[100, 100], rank=1)
+    verdict = verdict_of(log, replace(EXITED_WELL, ranks=2), copies=2, checks={"loss": {"final_below": 1}})
+    assert (verdict.status, verdict.reason) == ("error", "copy 1 logged no loss to check")

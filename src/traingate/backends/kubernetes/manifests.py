@@ -153,6 +153,9 @@ class Manifests:
         refusals = {
             "has no image; set `image` on the test or the target": not job.image,
             "asks for `devices: all`, but a pod must ask for a number": job.devices == "all",
+            "asks for `devices`, but the target doesn't say which kind; give it an `accelerator` or an `arch`": (
+                job.devices and job.arch == "cpu" and not (target.accelerator or target.arch)
+            ),
             "shares $TRAINGATE_SCRATCH with another test, but pods share no disk; "
             "hand files over through a volume in `mounts`, or make one test of the two": launch.shares_scratch,
             f"has {job.nodes} nodes, which is not the number of hosts in its slices": (

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from traingate.cli import options
+from traingate.cli.event_options import event_options
 
 
 @click.group()
@@ -17,6 +18,7 @@ def baseline() -> None:
 
 @baseline.command()
 @options.selection
+@event_options
 @options.suite_file
 @options.overrides
 @options.target
@@ -42,10 +44,13 @@ def record(as_json: bool, **flags: Any) -> int:
         print_result(finished.result, finished.folder.path, sys.stderr)
     written = list(write_baselines(recording, finished))
     if as_json:
-        options.print_json({"run": finished.result.id, "tests": written})
+        options.print_json({"run_id": finished.result.id, "tests": written})
     else:
         for one in written:
             _say(f"{one.name}: " + (f"wrote {one.file}" if one.file else f"not recorded: {one.reason}"), one.changes)
+    if recording.plan.no_tests_called_for:
+        click.echo("The event calls for no tests, so nothing was recorded.", err=True)
+        return 0
     return finished.result.exit_code or EXIT_CODES[overall(one.status for one in written)]
 
 

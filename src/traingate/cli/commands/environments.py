@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import click
 
 from traingate.cli import options
+from traingate.cli.event_options import event_options
 
 if TYPE_CHECKING:
     from traingate.model.units import Arch
@@ -56,7 +57,7 @@ def _provide(only: Literal["install", "prepare"], as_json: bool, flags: dict[str
     from traingate.runner.provision import is_provided
 
     asked = RunOptions(**flags, only=only)
-    if not as_json and is_provided(asked, only):
+    if not (as_json or asked.event) and is_provided(asked, only):
         click.echo(f"Nothing to {only}: all is up to date.")
         return 0
 
@@ -68,11 +69,12 @@ def _provide(only: Literal["install", "prepare"], as_json: bool, flags: dict[str
     plan = plan_run(asked)
     with watching(labels_of(plan), echo=True) as observer:
         finished = execute(plan, observer)
-    return show_result(finished.result, finished.folder.path, as_json)
+    return show_result(finished.result, finished.folder.path, as_json, is_verdict=False)
 
 
 @click.command()
 @options.selection
+@event_options
 @options.suite_file
 @options.target
 @options.arch
@@ -84,6 +86,7 @@ def install(as_json: bool, **flags: Any) -> int:
 
 @click.command()
 @options.selection
+@event_options
 @options.suite_file
 @options.target
 @options.arch

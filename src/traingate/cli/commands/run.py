@@ -43,7 +43,9 @@ def _load_numpy_with_one_thread() -> None:
 @click.option("--no-skips", is_flag=True, help="Count every skipped test as an error.")
 @click.option("--dry-run", is_flag=True, help="Print the scripts or manifests, and run nothing.")
 @click.option("--detach", is_flag=True, help="Submit to the cluster and return; `wait` finishes the run.")
-@click.option("--against", metavar="REF", help="Compare curves and speed with this git ref's.")
+@click.option(
+    "--against", metavar="REF", callback=options.not_empty, help="Compare curves and speed with this git ref's."
+)
 @options.out
 @options.json_flag
 def run(dry_run: bool, as_json: bool, **flags: Any) -> int:

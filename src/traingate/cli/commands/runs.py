@@ -8,7 +8,7 @@ from traingate.cli import options
 
 
 @click.command()
-@click.argument("run", required=False)
+@click.argument("run", required=False, callback=options.not_empty)
 @options.suite_file
 @options.json_flag
 def wait(run: str | None, file: Path | None, as_json: bool) -> int:
@@ -27,7 +27,7 @@ def wait(run: str | None, file: Path | None, as_json: bool) -> int:
 
 
 @click.command()
-@click.argument("run", required=False)
+@click.argument("run", required=False, callback=options.not_empty)
 @click.option("--orphans", is_flag=True, help="End this project's jobs whose traingate is gone, instead of one run.")
 @options.suite_file
 @options.target

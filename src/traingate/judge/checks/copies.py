@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from traingate.judge.checks.bounds import bounded
 from traingate.judge.checks.presence import has_rate
 from traingate.judge.curves import trainings_of
 from traingate.judge.warmup import find_warmup
@@ -29,6 +30,10 @@ def copies_check(job: Job, evidence: Evidence, outcome: Outcome) -> tuple[Findin
         what = "rate above 0" if rates else "rate or loss"
         message = f"{len(silent)} of {outcome.ranks} copies reported no {what}: copy {', '.join(silent[:16])}"
         return Finding.missing("copies", message), results
+    for name, _ in bounded(job.checks):
+        logged = {curve.rank for curve in trainings_of(job, evidence, name)}
+        if None not in logged and logged and (silent := [str(copy) for copy in planned if copy not in logged]):
+            return Finding.missing("copies", f"copy {', '.join(silent[:16])} logged no {name} to check"), results
     return Finding.of("copies", True, f"{outcome.ranks} of {outcome.ranks} copies reported"), results
 
 

@@ -4,8 +4,10 @@ import re
 
 import numpy as np
 
+from traingate.judge.curves import trainings_of
 from traingate.model.checks import StepsCheck
 from traingate.model.evidence import NO_STEP, Evidence, Hits, Integers, Pattern, Series
+from traingate.model.job import Job
 from traingate.model.units import counted
 from traingate.model.verdict import CheckStatus, Finding
 
@@ -72,12 +74,18 @@ def advanced(series: Series, points: int | None = None) -> int:
     return earlier + int(steps[-1]) - int(steps[0]) + interval
 
 
-def steps_check(check: StepsCheck, evidence: Evidence, *, stopped_early: bool = False) -> Finding:
+def steps_check(check: StepsCheck, job: Job, evidence: Evidence, *, stopped_early: bool = False) -> Finding:
     series = pacing_series(evidence) or _bare_steps(evidence)
     if series is None:
         return Finding.missing("steps", "no training step was logged")
+    copies = trainings_of(job, evidence, series.name) if job.copies and job.pytest is None else []
+    findings = [_steps_of(each, check, stopped_early, len(copies) > 1) for each in copies or [series]]
+    return next((finding for finding in findings if finding.status is not CheckStatus.PASSED), findings[0])
+
+
+def _steps_of(series: Series, check: StepsCheck, stopped_early: bool, is_copy: bool) -> Finding:
     steps, done = printed_steps(series), advanced(series)
-    fact = f"training advanced {counted(done, 'step')}"
+    fact = f"{f'copy {series.rank}' if is_copy else 'training'} advanced {counted(done, 'step')}"
     if len(steps):
         fact += f" ({steps[0]} to {steps[-1]})"
     elif check.first is not None or check.last is not None:
