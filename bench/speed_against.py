@@ -55,16 +55,16 @@ def busy_machine() -> Iterator[None]:
             process.terminate()
 
 
-def flagged(root: Path, passes: int, trials: int) -> int:
+def exit_codes(root: Path, passes: int, trials: int) -> list[int]:
     (root / "train.py").write_text(TRAINER.format(passes=passes))
-    count = 0
+    codes = []
     for _ in range(trials):
         done = subprocess.run([TRAINGATE, "run", "--against", "main", "--json"], cwd=root, capture_output=True)
-        if done.returncode not in (0, 1):
+        if done.returncode not in (0, 1, 3):
             sys.exit(f"traingate exited with {done.returncode}:\n{done.stderr.decode()[-3000:]}")
         print(" ", json.loads(done.stdout)["tests"][0]["reason"].partition("step_time")[2], flush=True)
-        count += done.returncode
-    return count
+        codes.append(done.returncode)
+    return codes
 
 
 def main() -> int:
@@ -75,9 +75,9 @@ def main() -> int:
         root = Path(scratch)
         suite = {"tests": {"train": {"run": [sys.executable, "-S", "train.py"]}}}
         commit(root, {"traingate.yaml": json.dumps(suite), "train.py": TRAINER.format(passes=PASSES)})
-        caught = flagged(root, PASSES * 5 // 4, 10)
+        caught = exit_codes(root, PASSES * 5 // 4, 10).count(1)
         print(f"a 25% slowdown was caught in {caught} of 10 trials (target 9: {'met' if caught >= 9 else 'MISSED'})")
-        alarms = flagged(root, PASSES, 20)
+        alarms = 20 - exit_codes(root, PASSES, 20).count(0)  # no verdict is red too
         print(f"identical code was flagged in {alarms} of 20 trials (target 1: {'met' if alarms <= 1 else 'MISSED'})")
     return 0 if caught >= 9 and alarms <= 1 else 1
 
