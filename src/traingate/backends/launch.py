@@ -4,12 +4,15 @@ import functools
 import math
 import re
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
 from traingate import devices
 from traingate.model.job import Job
 from traingate.model.launch import Launch
 from traingate.model.target import KubernetesTarget, LocalTarget, SlurmTarget
+
+_MAIN, _RANKS, _STACKS = (Path(__file__).with_name(f"launch{part}.sh") for part in ("", "_ranks", "_stacks"))
 
 # Unbuffered, so that the log is live. The fault handler prints the stacks of a rank that crashes or stalls.
 _PYTHON_ENV = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
@@ -37,7 +40,8 @@ def launch_script(launch: Launch) -> str:
     - Optionally `TRAINGATE_FIRST_PIPE`: the first of a row of open descriptors, one for each rank's output.
 
     All that it prints goes to standard output, for `StreamDecoder`. SIGTERM ends its ranks within a second;
-    SIGUSR2 makes Python ranks print their stacks. Ending the other nodes after a failure is the backend's part.
+    SIGUSR2 makes Python ranks print their stacks, if the job has a limit on stalling.
+    Ending the other nodes after a failure is the backend's part.
     """
     job = launch.job
     settings = {
@@ -60,9 +64,18 @@ def launch_script(launch: Launch) -> str:
         *(f"tg_{name}={shlex.quote(str(value))}" for name, value in settings.items()),
         f"tg_env=({shlex.join(f'{name}={value}' for name, value in variables.items())})",
         f"tg_test=({_command(job)})",
-        packaged_script(Path(__file__).with_suffix(".sh")),
+        *map(packaged_script, _parts(job)),
     ]
     return "\n".join(lines)
+
+
+def _parts(job: Job) -> Iterator[Path]:
+    """Only those that the job can use: the others cost bash time to read, and lengthen each manifest."""
+    if job.copies or job.nodes > 1 or job.processes != 1:
+        yield _RANKS
+    if job.stall_timeout or job.startup_timeout:
+        yield _STACKS
+    yield _MAIN
 
 
 def ranks_per_node(job: Job) -> int | None:

@@ -1,5 +1,5 @@
 # What happens on each node of a job, on every backend. It needs only bash (3.2 or newer).
-# launch.py puts the settings (tg_*) above this text and strips these comments.
+# launch.py puts the settings (tg_*) and the parts that the job needs above this text, and strips these comments.
 
 tg_mark() { printf '\036%s %s\n' "$tg_id" "$*"; }
 
@@ -8,47 +8,11 @@ tg_notes() {
   eval "$1" 2>/dev/null </dev/null | while IFS= read -r line; do tg_mark note "${line:0:900}"; done
 }
 
-# Pieces stay under 1 KiB, so that neither a pipe nor srun mixes two ranks within one. A `+` says that the line goes
-# on. It ends soon after the rank's own closing mark, since a daemon may hold the pipe open for ever.
-tg_label() {
-  local LC_ALL=C first rest more patience=() closing=() deadline=
-  trap '' TERM INT HUP
-  [[ $BASH_VERSINFO -lt 4 ]] || patience=(-t 0.3)
-  while IFS= read -r -n 1 "${closing[@]}" first && [[ -z $deadline || $SECONDS -lt $deadline ]]; do
-    rest= more=
-    if [[ -n $first ]]; then
-      IFS= read -r -n 900 "${patience[@]}" rest && [[ ${#rest} -lt 900 ]] || more=+
-    fi
-    rest=$first$rest
-    if [[ $rest == *$'\036'$tg_id ]]; then
-      rest=${rest%?$tg_id} more=+ closing=(-t 1) deadline=$((SECONDS + 2))
-    fi
-    [[ $more && -z $rest ]] || printf '[rank %s%s] %s\n' "$1" "$more" "$rest"
-  done
-}
-
-tg_rank_variables() {
-  if [[ $tg_copies ]]; then
-    export TRAINGATE_COPY=$2 TRAINGATE_MASTER_PORT=$((TRAINGATE_MASTER_PORT + $1))
-    [[ $tg_copies == per_device ]] || return 0
-    export TRAINGATE_DEVICES=1
-    [[ $tg_visible ]] || return 0
-    local ids
-    IFS=, read -r -a ids <<<"${!tg_visible}"
-    [[ ${#ids[@]} -ge $tg_count ]] || ids=()
-    export "$tg_visible=${ids[$1]:-$1}"
-  elif [[ $tg_world -gt 1 ]]; then
-    export RANK=$2 LOCAL_RANK=$1 WORLD_SIZE=$tg_world LOCAL_WORLD_SIZE=$tg_count
-    export MASTER_ADDR=$TRAINGATE_MASTER_ADDR MASTER_PORT=$TRAINGATE_MASTER_PORT
-    export JAX_COORDINATOR_ADDRESS=$MASTER_ADDR:$MASTER_PORT
-  fi
-}
-
 # A rank that this script tells to stop has not failed, whatever it exits with. One may also signal its own group.
 tg_rank() {
   local rank=$((TRAINGATE_NODE_RANK * tg_count + $1)) code signalled=
   trap signalled=1 TERM INT HUP
-  tg_rank_variables "$1" "$rank"
+  [[ $tg_world -eq 1 && -z $tg_copies ]] || tg_rank_variables "$1" "$rank"
   if [[ $tg_world -eq 1 ]]; then
     "${tg_test[@]}" 2>&1 7>&-
     code=$?
@@ -78,27 +42,6 @@ tg_stop() {
   tg_signal TERM
   { trap '' TERM; sleep 1; tg_signal KILL; } >/dev/null 7>&- &
   tg_killer=$!
-}
-
-# With PYTHONFAULTHANDLER set, SIGABRT makes Python print every thread's stack. It is sent only to this script's
-# descendants that catch it, and only where no core file of a large model would be written.
-tg_stacks() {
-  local file stat pid parents=() up program key caught
-  for file in /proc/[0-9]*/stat; do
-    IFS= read -r stat <"$file" || continue
-    pid=${stat%% *} stat=${stat##*) ? }
-    parents[pid]=${stat%% *}
-  done
-  for pid in "${!parents[@]}"; do
-    up=${parents[pid]}
-    while [[ $up -gt 1 && $up -ne $$ ]]; do up=${parents[up]:-0}; done
-    [[ $up -eq $$ ]] || continue
-    IFS= read -r -d '' program <"/proc/$pid/cmdline" && [[ ${program##*/} == python* ]] || continue
-    while read -r key caught; do [[ $key != SigCgt: ]] || break; done <"/proc/$pid/status"
-    [[ $caught ]] && ((16#${caught: -2} & 32)) || continue
-    [[ $(ulimit -c) == 0 ]] || prlimit --core=0 --pid "$pid" || continue
-    kill -ABRT "$pid"
-  done
 }
 
 # What a rank leaves in its group gets a moment to flush (`tee`, a profiler) before it is killed.
