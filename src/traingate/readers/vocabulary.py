@@ -108,6 +108,7 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _GLUED = re.compile(r"(?<=..)(loss|(?<!micro)(?<!time)(?<!sub)step)$")
 _SOURCE_FILE = re.compile(r"\.(?:py|cc|cpp|cu|h)$")  # a logger's `loss.py:25`
 _PER_SECOND = re.compile(r"(?i)/s(?:ec|econd)?(?![a-z])")
+_NAMES_A_LOSS = re.compile(r"(?<![A-Za-z])(?i:xent|nll)$|^l_(?:pix|total|percep|[gd]_[a-z]{3,8})$")  # l_: BasicSR
 _JOINED_LOSS = re.compile(r"(?i)loss[_/.-]")
 
 
@@ -128,7 +129,7 @@ def meaning_of(name: str) -> Meaning | None:
         return Meaning(NAN_COUNT, NAN_COUNT, NEVER)
     if words[-4:] == ["global", "step", "max", "steps"]:  # ms-swift's `10/60`
         words = words[:-2]
-    if "loss" not in words and (words[-1] in {"xent", "nll"} or words[-2:] == ["cross", "entropy"]):
+    if "loss" not in words and (_NAMES_A_LOSS.search(name) or words[-2:] == ["cross", "entropy"]):
         meaning = _loss([*words, "loss"], joined=False)
         return meaning and meaning._replace(weight=min(meaning.weight, PART))
     if "loss" in words and not _TIME_WORDS.intersection(words[-2:]):

@@ -22,6 +22,11 @@ def bar(count, loss=2.0):
     return f"\r {count}%|#   | {count}/100 [00:01<00:09,  9.0it/s, loss={loss}]"
 
 
+def torchrun(rank, code):
+    report = f"Root Cause (first observed failure):\n  rank      : {rank} (local_rank: {rank})\n"
+    return LAUNCHER.replace("exitcode: 1", f"exitcode: {code}") + report
+
+
 def keras(epoch, done=8):
     return f"Epoch {epoch}/2\n{done}/8 [==============================] - 5s 50ms/step - loss: {3 - epoch}.5"
 
@@ -71,6 +76,8 @@ LINES = text("""
     dependency          ModuleNotFoundError: No module named 'einops'
     dependency          bash: line 1: torchrun: command not found
     dependency          run: line 1: exec: torchrun: not found
+    dependency          RuntimeError: cuDNN error: CUDNN_STATUS_VERSION_MISMATCH
+    code                RuntimeError: DataLoader worker (pid 3) exited unexpectedly with exit code 1.
     compile             [F134] neuronx-cc terminated abnormally
     compile             triton.compiler.errors.CompilationError: at 12:4:
     nan_loss            FloatingPointError: Minimum loss scale reached (0.0001).
@@ -81,6 +88,7 @@ LINES = text("""
     code                AssertionError
     code                train.py: error: unrecognized arguments: --fsdp
     code                DistNetworkError: The server socket has failed to listen. EADDRINUSE, address already in use
+    unknown             RuntimeError: [pair.cc:553] Connection closed by peer [127.0.0.1]:10981
     killed              KeyboardInterrupt
     unknown             giving up
 """)
@@ -125,6 +133,9 @@ def test_every_cause_has_advice(cause):
         (traceback("my.Oops: no"), "code", "Traceback"),
         ("srun: error: n1: task 1: Exited with exit code 1\n" + slurm(), "unknown", "Exited"),
         (LAUNCHER, "unknown", "exitcode"),
+        (traceback(ECHO, rank=0) + torchrun(rank=1, code=1), "unknown", "exitcode"),
+        (traceback(ECHO, rank=0) + torchrun(rank=1, code=-15), "killed", "exitcode"),
+        (traceback(ECHO, rank=0) + torchrun(rank=0, code=1), "network", "closed by peer"),
         ("torchrun: command not found\nsrun: error: n1: task 0: Exited with exit code 127\n", "dependency", "torchrun"),
         ("nvidia-smi: command not found\n" + "loading\n" * 30, "unknown", "loading"),
         (traceback("BackendCompilerFailed: it raised:\nOutOfMemoryError: CUDA out of memory."), "device_oom", "CUDA"),
@@ -242,10 +253,15 @@ def test_a_job_that_ended_well_is_not_diagnosed():
         keras(1) + "\nEpoch 2/2\n" + traceback("KeyError: 'x'"),
         keras(1) + "\n" + keras(2, done=4) + "Killed\n",
         bar(5, 3.0) + bar(6) + traceback("KeyError: 'x'") + bar(6),
-        bar(5, 3.0) + traceback("KeyError: 'x'") + bar(9),
+        "".join(bar(count, 9 - count) for count in range(1, 6)) + traceback("KeyError: 'x'") + bar(9),
         bar(99, 3.0) + bar(100) + traceback("KeyError: 'x'") + bar(100),
         bar(5, 3.0) + bar(6) + "Killed\n",
         bar(5, 3.0) + bar(6) + "Terminated\n",
+        bar(5, 3.0) + "Received SIGTERM: 15\n" + bar(6) + bar(7, 1.0),
+        HEALTHY + "Exception during training:\n" + traceback("KeyError: 'x'") + losses(1, first=4),
+        "step 1/9 loss 3.0\nTraining finished\n" + traceback("KeyError: 'x'"),
+        HEALTHY + "10:00:00.1: F tensorflow/core/gpu_event_mgr.cc:206] Unexpected Event status: 1\n",
+        HEALTHY + "srun: error: n1: task 0: Terminated\n",
         HEALTHY + "ERROR - Training failed: shapes differ\n",
         HEALTHY + "WARNING: NaN loss at step 4, skipping batch\n",
         HEALTHY + ':::MLLOG {"key": "run_stop", "metadata": {"file": "' + "a/" * 99 + '", "status": "aborted"}}\n',
@@ -271,6 +287,8 @@ def test_with_no_exit_code_a_log_that_ends_badly_does_not_pass(log):
         "step 0/2 loss 3.0\nstep 1/2 loss 2.0\n" + traceback("OSError: can't upload"),
         keras(1) + "\n" + keras(2) + "\n" + traceback("OSError: can't upload"),
         bar(5, 3.0) + traceback("OSError: a bad sample") + bar(9) + bar(14, 1.0),
+        "step 1/9 loss 3.0\nTraining finished\nplotting\n" + traceback("KeyError: 'x'"),
+        HEALTHY + "Process finished with exit code 0\n",
         HEALTHY + "no NaN loss at step 3\n",
         HEALTHY + "Exception ignored in: <function Pool.__del__>\n" + traceback("AttributeError: 'NoneType'"),
         HEALTHY + "UserWarning: CUDA out of memory while tuning\nMean Absolute Error: 0.3\nTestError: 0.12\n",

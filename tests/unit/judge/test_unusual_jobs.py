@@ -165,3 +165,16 @@ def test_a_log_that_opens_like_a_table_is_read_to_its_end(tmp_path, opening):
     log = tmp_path / "train.log"
     log.write_text(opening + losses(3.0, 2.0, "nan"))
     assert traingate.check(log).tests[0].reason == "loss is NaN at step 3"
+
+
+@pytest.mark.parametrize(
+    ("values", "status"),
+    [
+        ((1.9, 1.8, 0.0, 0.0, 0.0), "failed"),
+        ((1.9, 0.2, 0.0, 0.0, 0.0), "passed"),
+        ((1.9, 0.0, 0.0, 0.0, 0.0), "passed"),
+        ((1.9, 1.8, 0.0, 1.7, 0.0), "passed"),
+    ],
+)
+def test_a_loss_that_is_suddenly_0_for_good_fails(values, status):
+    assert verdict_of(losses(*values)).status == status

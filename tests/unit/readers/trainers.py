@@ -396,3 +396,12 @@ sample(
     "step 1 loss: <tf.Tensor: shape=(), dtype=float32, numpy=2.5>", "step 2 loss: DTensor(local_tensor=nan, device_mesh=DeviceMesh([0, 1]))",
     loss=[(1, 2.5), (2, NAN)],
 )
+sample(
+    "yolov7",
+    "     Epoch   gpu_mem       box       obj       cls     total   targets  img_size",
+    "      0/49     8.55G      0.25     0.125     0.125       0.5        12       448: 100% 16/16 [22:57<00:00,  1.18it/s]",
+    loss=[0.5],
+)
+sample("basicsr", "[epoch:  9, iter:  55,500, lr:(2.000e-04,)] [eta: 4:06:03] l_pix: 5.0000e-02 ", loss=[(55500, 0.05)])
+sample("minutes and seconds", "iterations: 100, loss: 0.5, time: 02m 18s 331ms", loss=[(100, 0.5)], step_time=[])
+sample("a batch's time is no count", "Data 0.001 (0.004) Batch 0.935 (0.982) Loss 1.5", loss=[1.5])

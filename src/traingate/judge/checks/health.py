@@ -22,7 +22,7 @@ ENORMOUS = 1e8
 
 
 def finite(evidence: Evidence) -> Finding:
-    if found := lasting_nonfinite(evidence) or _unrecovered(evidence) or _dead_loss(evidence):
+    if found := lasting_nonfinite(evidence) or _unrecovered(evidence) or _dead_loss(evidence) or _collapsed(evidence):
         return found
     losses, norms = evidence.metric("loss"), evidence.metric("grad_norm")
     if not losses:
@@ -106,6 +106,20 @@ def _dead_loss(evidence: Evidence) -> Finding | None:
             return failure("finite", curve, 0, message)
         alive.add(curve.case)
     return None
+
+
+def _collapsed(evidence: Evidence) -> Finding | None:
+    """Trainer logs a NaN as 0. A loss that really gets to 0 falls first."""
+    loss = evidence.metric("loss")
+    if not loss or loss.values[-1] or evidence.metric("grad_norm"):
+        return None
+    zero = int(loss.values.astype(bool).argmin())
+    if zero < 2 or len(loss) - zero < POINTS_IN_A_ROW or loss.values[zero:].any():
+        return None
+    if loss.values[:zero].min() < loss.values[0] / 2 or loss.values[0] < 0:
+        return None
+    message = f"loss dropped from {loss.values[zero - 1]:.4g} to exactly 0 at {moment(loss, zero)}, and stayed there"
+    return failure("finite", loss, zero, f"{message}: some trainers log a NaN so")
 
 
 def divergence(evidence: Evidence) -> Finding:

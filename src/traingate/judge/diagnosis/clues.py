@@ -33,6 +33,8 @@ FINISHED = _marker(
 )
 
 EPOCH_HEADING = _marker("epoch", r"^\W{0,40}Epoch\W{1,3}\d{1,9} ?/ ?\d{1,9}\W{0,40}$", "Epoch")
+# In torchrun's closing report, where the last is the rank that failed first.
+REPORTED_RANK = _marker("reported rank", r"^\s+rank\s+: (\d{1,7}) \(local_rank", "(local_rank: ")
 
 _EXCEPTION_ENDINGS = ("Error", "Exception", "StopIteration", "Expired", "Failed", "Failure", "NotFound", "Unsupported")
 _EXCEPTION_NAME = (
@@ -119,7 +121,7 @@ def _table() -> tuple[tuple[Pattern, Signature], ...]:
 
 @cache
 def patterns() -> tuple[Pattern, ...]:
-    return (*(pattern for pattern, _ in _table()), CHAINED, _IGNORED, FINISHED, EPOCH_HEADING)
+    return (*(pattern for pattern, _ in _table()), CHAINED, _IGNORED, FINISHED, EPOCH_HEADING, REPORTED_RANK)
 
 
 def hits_of(pattern: Pattern, evidence: Evidence) -> tuple[Hit, ...]:

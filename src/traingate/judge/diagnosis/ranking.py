@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from traingate.judge.diagnosis.clues import CHAINED, TRACEBACK, Clue, hits_of
+from traingate.judge.diagnosis.clues import CHAINED, REPORTED_RANK, TRACEBACK, Clue, hits_of
 from traingate.judge.diagnosis.signatures import Tier
 from traingate.model.causes import Cause, Fault
 from traingate.model.evidence import Evidence, Hit
@@ -22,12 +22,25 @@ _FOLLOWS_FROM = {
 
 
 def root_of(clues: Sequence[Clue], evidence: Evidence) -> Clue | None:
+    if _one_died_silently(clues, evidence):
+        clues = [clue for clue in clues if clue.tier not in (Tier.ECHO, Tier.TRACEBACK)]
     root = _most_telling([clue for clue in clues if clue.tier < Tier.ASIDE], evidence)
     if root is None or root.tier in (Tier.EXIT, Tier.TRACEBACK):
         end = root.hit.line if root else evidence.line_count
         asides = (clue for clue in reversed(clues) if clue.tier is Tier.ASIDE and 0 <= end - clue.hit.line < LAST_WORDS)
         return next(asides, root)
     return next((clue for clue in clues if _explains(clue, root)), root)
+
+
+def _one_died_silently(clues: Sequence[Clue], evidence: Evidence) -> bool:
+    """Whether torchrun names a first rank to fail that printed no error. The others then only lost their peer."""
+    reported = hits_of(REPORTED_RANK, evidence)
+    launchers = sum("failed (exitcode" in clue.hit.text for clue in clues)
+    if not reported or reported[-1].rank is not None or launchers != 1:
+        return False  # with several nodes in one log, a line's rank may be its node's
+    first = re.match(REPORTED_RANK.regex, reported[-1].text)
+    speakers = {clue.hit.rank for clue in clues if clue.tier is Tier.ECHO}
+    return first is not None and None not in speakers and int(first[1]) not in speakers
 
 
 def _explains(clue: Clue, error: Clue) -> bool:

@@ -35,6 +35,7 @@ class Signature:
     survivable: bool = False  # programs often catch and print it, and go on
     even_as_warning: bool = False  # it keeps its tier on a line that is marked as a warning
     grave: bool = False  # it explains a failure that nothing else does, even if some steps were logged after it
+    winds_down: bool = False  # a job that prints it may still log a step or two as it ends
 
 
 def _scheduler(cause: Cause, phrases: str, *, permanent: bool = False) -> Signature:
@@ -44,7 +45,9 @@ def _scheduler(cause: Cause, phrases: str, *, permanent: bool = False) -> Signat
 SIGNATURES = (
     # Boilerplate that lists several possible causes, and must not be taken for one of them.
     Signature(Cause.NETWORK, Tier.ECHO, "preempted/died/restarted | preempted, or crashed | due to a preemption in"),
-    Signature(Cause.HOST_OOM, Tier.AFTERMATH, "killed by SIGKILL by OOM killer"),
+    # No network lies between two ranks that meet on loopback.
+    Signature(Cause.UNKNOWN, Tier.ECHO, "closed by peer [127.0. | Read error [127.0.*reset by peer"),
+    Signature(Cause.HOST_OOM, Tier.AFTERMATH, "killed by SIGKILL by OOM killer | (1)*killed by the OOM killer"),
     _scheduler(
         Cause.TIME_LIMIT,
         """DUE TO TIME LIMIT | DUE TO TIMELIMIT | job killed: walltime | TERM_RUNLIMIT | Reason:*DeadlineExceeded
@@ -267,7 +270,9 @@ SIGNATURES = (
         Ninja is required | CUDA_HOME*not set | CUDA_HOME does not exist | doesn't have NCCL built in
         Error: Numpy is not available | compiled using NumPy 1.x cannot be run
         CUDA Setup failed | is used but incompatible | Mismatched PJRT plugin | require users to upgrade torch
-        not a supported wheel on this platform | DO NOT MATCH THE HASHES | wasn't build with CUDA support""",
+        not a supported wheel on this platform | DO NOT MATCH THE HASHES | wasn't build with CUDA support
+        cuDNN version mismatch | CUDNN_STATUS_VERSION_MISMATCH | cuDNN compiled (#) and runtime
+        kernel image is invalid""",
         survivable=True,
     ),
     # Mistakes that look like faults of the device or the network.
@@ -282,7 +287,8 @@ SIGNATURES = (
         Cause.CODE,
         Tier.ERROR,
         """: can't open file | : error: unrecognized arguments | : error: argument | : error: the following arguments
-        panicked at | syntax error near | : unbound variable | ncclInvalidUsage | ncclInvalidArgument""",
+        panicked at | syntax error near | : unbound variable | ncclInvalidUsage | ncclInvalidArgument
+        exited unexpectedly with exit code | aborting with error""",
     ),
     Signature(
         Cause.SEGFAULT,
@@ -291,7 +297,8 @@ SIGNATURES = (
         on signal 11 | segfault at | Segfault encountered | double free or corruption | free(): invalid
         corrupted size vs. prev_size | malloc(): | munmap_chunk(): | Illegal instruction | SIGILL | SIGBUS
         Fatal Python error: Bus error | Bus error*(core dumped) | stack smashing detected | Memory access fault by GPU
-        exception: access violation | exit code 139 | ^Bus error$ | exit code -1073741819""",
+        exception: access violation | exit code 139 | ^Bus error$ | exit code -1073741819
+        exit status 3221225477 | return code = -7 | exitcode: -7""",
         even_as_warning=True,
     ),
     Signature(
@@ -342,14 +349,18 @@ SIGNATURES = (
         death signal | ^Terminated$ | ]Terminated$ | #Terminated$ | ^Hangup$ | zsh: terminated
         killed by signal: Terminated | # Terminated*python | # Terminated*torchrun
         The operation was canceled | TERM_OWNER
-        srun: forcing job termination | srun: Job step aborted""",
+        srun: forcing job termination | srun: Job step aborted | srun: error:*: Terminated | failed (exitcode: -15)""",
+        winds_down=True,
     ),
+    Signature(Cause.UNKNOWN, Tier.EXIT, "Exception during training", winds_down=True),  # Detectron2
+    Signature(Cause.CODE, Tier.EXIT, "Check failed: | : F tensorflow/ | : F external/ | : F *tensorflow*.cc:#]"),
     Signature(
         Cause.UNKNOWN,
         Tier.EXIT,
         """ChildFailedError | failed (exitcode: | exits with return code | returned non-zero exit status
         CalledProcessError | ProcessRaisedException | ProcessExitedException | Exited with exit code | ActorDiedError
-        RayActorError | terminate called | (core dumped) | Fatal Python error | Check failed: | ^Aborted$
+        RayActorError | terminate called | (core dumped) | Fatal Python error | ^Aborted$
+        line #:*# Aborted | Child process*terminated with code | Process finished with exit code
         exited with non-zero status | noticed that process rank | MPI_ABORT was invoked | BrokenProcessPool | ^EOFError
         Process completed with exit code | ERROR: Job failed
         exited with exit code | raining failed | raining FAILED | "status": "aborted" | run_stop*"status": "failed"

@@ -28,20 +28,32 @@ def last_lines(evidence: Evidence) -> dict[int | None, int]:
 
 def after_last_step(hit: Hit, evidence: Evidence) -> bool:
     # An exception closes a progress bar, which is then drawn once more, with a count that it had not yet shown.
-    closing = 1 if re.search(_OPEN_BAR, evidence.last_observation) and hit.observations else 0
-    return hit.line >= evidence.last_observation_line or hit.observations + closing >= evidence.observations
+    if (
+        re.search(_OPEN_BAR, evidence.last_observation)
+        and 0 < _steps_before(hit, evidence) >= evidence.observations - 1
+    ):
+        return True
+    return hit.line >= evidence.last_observation_line or hit.observations >= evidence.observations
 
 
 def near_last_step(hit: Hit, evidence: Evidence) -> bool:
-    return hit.observations > 0 and evidence.observations - hit.observations <= _STEPS_IN_FLIGHT
+    return 0 < _steps_before(hit, evidence) >= evidence.observations - _STEPS_IN_FLIGHT
+
+
+def _steps_before(hit: Hit, evidence: Evidence) -> int:
+    """With those on its own line: a message is glued to the end of all the draws of a bar."""
+    lines = evidence.metric("loss").lines
+    return hit.observations + (0 if lines is None else int((lines == hit.line).sum()))
 
 
 def unsurvived(clues: Sequence[Clue], evidence: Evidence, outcome: Outcome) -> list[Clue]:
     """The clues after which the job, or the rank that printed them, trained no more."""
     progress = last_lines(evidence) if clues else {}
+    last_words = (clue.hit for clue in clues if clue.signature.winds_down and near_last_step(clue.hit, evidence))
+    ending = next(last_words, None)
 
     def ended(hit: Hit) -> bool:
-        if after_last_step(hit, evidence):
+        if after_last_step(hit, evidence) or (ending and hit.line >= ending.line):
             return True
         if hit.rank is None or hit.line < progress.get(hit.rank, 0):
             return False
@@ -58,8 +70,10 @@ def went_on(last: Clue, evidence: Evidence) -> bool:
 
 
 def finished_before(line: int, evidence: Evidence) -> bool:
-    last = evidence.last_observation_line
-    return any(last <= end < line for end in _ends(evidence)) or (last < line and steps_left(evidence) is False)
+    last, left = evidence.last_observation_line, steps_left(evidence)
+    # With steps left, words just above a traceback are those of a `finally`.
+    said_so = any(last <= end < line - bool(left) for end in _ends(evidence))
+    return said_so or (last < line and left is False)
 
 
 def steps_left(evidence: Evidence) -> bool | None:

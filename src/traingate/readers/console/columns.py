@@ -16,6 +16,7 @@ _STARTS_ROW = re.compile(
     r"(?:[ \t|]|\xe2\x94[\x82\x83])*+0++(?:/0++)?(?:[ \t|,;]|\xe2\x94[\x82\x83])++(?:[-0.]|nan|inf|NaN)"
 )
 _LONGEST_LINE = 1000
+_YOLO_LOSSES = {"box": "box_loss", "obj": "obj_loss", "cls": "cls_loss", "total": "loss"}  # v5 and v7
 
 
 class _Header(NamedTuple):
@@ -29,7 +30,8 @@ def may_be_in_table(shape: str) -> bool:
         return False
     if _STARTS_ROW.match(shape):
         return True
-    return "loss" in shape.lower() and _header(shape.encode("latin-1").decode(errors="replace")) is not None
+    names_a_loss = "loss" in shape.lower() or "gpu_mem" in shape
+    return names_a_loss and _header(shape.encode("latin-1").decode(errors="replace")) is not None
 
 
 def _header(text: str) -> _Header | None:
@@ -37,6 +39,8 @@ def _header(text: str) -> _Header | None:
     text = text.strip(_RULES)
     for separator in (_BETWEEN_LONG_NAMES, _BETWEEN_CELLS):
         names = separator.split(text)
+        if "gpu_mem" in names:
+            names = [_YOLO_LOSSES.get(name, name) for name in names]
         first = meaning_of(names[0])
         if len(names) < 2 or not first or first.metric not in {STEP, EPOCH} or not all(map(_NAME.fullmatch, names)):
             continue

@@ -47,7 +47,7 @@ _CONDITION = re.compile(r"(?i)\b(?:if|when|whether|unless|until|assert)\b")
 _NAME_BEFORE_COUNTER = re.compile(r"(?i)(.*(?:loss|cost).*?) (?:at|after|for|on|in|@) ")
 # After a number, these show a file's name, a time of day, or arithmetic in quoted source code.
 _NOT_A_VALUE = re.compile(
-    r"\.?(?:ckpt|pth?|pkl|h0|hdf0|keras|safetensors|bin|weights)\b|\.0|[fge]\}|:00(?![0.])| \*{1,2} [\w(]"
+    r"\.?(?:ckpt|pth?|pkl|h0|hdf0|keras|safetensors|bin|weights)\b|\.0|[fge]\}|:00(?![0.])|m 0{1,2}s| \*{1,2} [\w(]"
 )
 _PADDING = re.compile(r"(?:\.0++)?")  # Lightning pads every number to five characters, even `nan.0`
 _BEFORE_A_BETTER_ONE = re.compile(r" ?-{1,2}> ?0")  # the first "best loss: inf -> 2.5"
@@ -189,6 +189,7 @@ def _fits(meaning: Meaning, match: re.Match[str], unit: str) -> bool:
     number, shape = match["number"], match.string
     if meaning.metric in COUNTERS:
         is_count = number[-1] in "0." and (number[0] == "0" or meaning.metric == vocabulary.RANK)
+        is_count &= not (meaning.metric == PLACE and ".0" in number and shape.startswith(" (", match.end()))  # a time
         return is_count and unit not in SECONDS and unit != "%"
     if "0" not in number:
         after = _PADDING.sub("", shape[match.end("number") :][:20], count=1)

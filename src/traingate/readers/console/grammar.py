@@ -18,7 +18,7 @@ HEADINGS = (HEADING, STEP_HEADING)
 CLUES = (
     *("loss", "cost", "0 train ", "trl:", "tel:", "norm", "lr", "rate", "epoch 0", "val", "test", "dev"),
     *("time", "timing", "duration", "latency", "/s", "/it", "/batch", "sec", "per_", "per ", "put", "ps"),
-    *("xent", "nll", "entropy", "[step=", "[batch=", "global_step: "),
+    *("xent", "nll", "entropy", "gpu_mem", " l_", "[step=", "[batch=", "global_step: "),
 )
 _HEADING = re.compile(r"Epoch (0{1,9})/0{1,9} *$")
 # OLMo, Composer and Coqui.
