@@ -81,7 +81,15 @@ def test_several_seeds_give_a_band_that_passes_another_and_fails_a_bug(runs, met
 
 
 def test_a_prediction_band_states_its_false_alarm_rate():
-    assert "(a prediction band with at most 2% false alarms)" in judged_against(SEEDS, ONE).message
+    assert "(a prediction band set for 2% false alarms)" in judged_against(SEEDS, ONE).message
+
+
+def test_a_loss_that_never_falls_fails_even_where_two_seeds_give_a_wide_band():
+    def fine_tuning(seed, end):
+        return {"loss": np.linspace(1.05, end, 100) + np.random.default_rng(seed).normal(0, 0.05, 100)}
+
+    seeds = [fine_tuning(0, 0.5), fine_tuning(1, 0.62)]
+    assert [judged_against(seeds, fine_tuning(2, end)).status for end in (0.7, 1.05)] == ["passed", "failed"]
 
 
 def test_one_spike_does_not_leave_a_prediction_band():

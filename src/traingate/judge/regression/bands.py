@@ -7,7 +7,7 @@ import numpy as np
 from traingate.judge.regression.aligned import Aligned
 from traingate.judge.regression.precision import arithmetic_error
 from traingate.judge.regression.rates import prediction_factor, rate_of
-from traingate.judge.regression.windows import Windows, half_widths, onset
+from traingate.judge.regression.windows import Windows, half_widths, least_fall, onset
 from traingate.model.baseline import LARGEST_VALUE
 from traingate.model.curves import Band
 from traingate.model.evidence import Floats
@@ -106,6 +106,8 @@ def _by_windows(aligned: Aligned, label: str, allowance: Floats) -> Comparison:
     least = np.array([allowance[start:end].mean() for start, end in zip(starts, ends, strict=True)])
     centre, means = windows.unscaled(middle), windows.unscaled(np.append(own, own.mean()))
     low, high = windows.unscaled(middle - widths) - least, windows.unscaled(middle + widths) + least
+    if aligned.metric == "loss" and (fall := least_fall(aligned.runs, rate_of("loss", count))):
+        high[-2] = min(high[-2], max(means[0] - fall, centre[-2] + fall))  # a run that ends as theirs did is healthy
     middles = aligned.steps[(starts + ends)[:-1] // 2]
     band = Band(label, middles, centre[:-1], low[:-1], high[:-1], means[:-1])
 

@@ -121,7 +121,7 @@ def _agreement(comparisons: list[Comparison], label: str, runs: int, within: flo
     loose = [f"{found.aligned.metric} within about {percent(found.width)}" for found in comparisons if found.predicted]
     ways = []
     if loose:
-        ways.append(f"{listed(loose)} (a prediction band with at most {percent(false_alarm_rate(runs))} false alarms)")
+        ways.append(f"{listed(loose)} (a prediction band set for {percent(false_alarm_rate(runs))} false alarms)")
     if tight:
         ways.append(f"{listed(tight)} within {percent(TIGHT if within is None else within)} and rounding at every step")
     return f"agrees with {label} on {counted(len(comparisons[0].aligned), 'step')}: {', '.join(ways)}"

@@ -10,6 +10,8 @@ from traingate.model.baseline import Baseline
 from traingate.model.evidence import Series
 from traingate.model.units import counted
 
+_TOO_WIDE = 0.5
+
 
 def describe(new: Baseline, old: Baseline | None) -> list[str]:
     """A line for each figure; where it changed, with its old value before it."""
@@ -51,4 +53,7 @@ def _band(metric: str, recorded: Recorded, within: float | None) -> str:
     assert aligned is not None
     comparison = compare(aligned, "", within)
     width = percent(comparison.width)
-    return f"about {width} on means over windows" if comparison.predicted else f"{width} at every step"
+    if not comparison.predicted:
+        return f"{width} at every step"
+    advice = "; record more runs, or fix the seed, to narrow it" if comparison.width > _TOO_WIDE else ""
+    return f"about {width} on means over windows{advice}"

@@ -75,6 +75,27 @@ def _of_two_runs(level: float, shapes: Floats, rate: float) -> tuple[float, Floa
     return student(tail, 1) * level**0.5, factors * np.sqrt(variances)
 
 
+def least_fall(runs: Floats, rate: float) -> float | None:
+    """How far a loss must fall from its first window to its last; None unless the recorded runs clearly fell.
+
+    The band of two or three runs can be wide enough to hold a loss that never falls. The noise of single steps has
+    many degrees of freedom even then. The least is what that noise explains, and at most half the smallest fall.
+    """
+    count, length = len(runs), runs.shape[1] // MOST_WINDOWS
+    if length < 2:
+        return None
+    smooth = _without_spikes(runs)
+    falls = smooth[:, :length].mean(axis=1) - smooth[:, -length:].mean(axis=1)
+    residuals = (runs - runs.mean(axis=0)) * (count / (count - 1)) ** 0.5
+    jitter = np.diff(residuals, axis=1) ** 2 / 2
+    quick = float(jitter[:, :length].mean() + jitter[:, -length:].mean()) / length
+    slow = 2 * max(float(residuals.var(axis=1).mean() - jitter.mean()), 0.0)  # no window averages this out
+    spread = (max(quick + slow, float(falls.var(ddof=1))) * (1 + 1 / count)) ** 0.5
+    factor = student(rate, 2 * (count - 1) * length)
+    least = min(float(falls.min()) / 2, factor * quick**0.5)
+    return least if least > 0 and falls.mean() - least > factor * spread else None
+
+
 def onset(deviations: Floats) -> int:
     """The point from which a shift best explains these deviations, which end inside the shift."""
     lengths = np.arange(len(deviations), 0, -1)
