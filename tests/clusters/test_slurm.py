@@ -312,3 +312,26 @@ def test_a_connection_that_the_user_holds_is_used(project, cluster):
         wait_until((cluster.folder / "held").exists, "the user's own connection")
         logins = cluster.logins()
         assert (project.run().code, cluster.logins()) == (0, logins)
+
+
+def test_a_suspended_job_has_not_stalled_and_its_timeout_is_not_the_codes_fault(project, cluster):
+    test = {"run": "for ((n = 1; ; n++)); do echo step $n loss 1.5; sleep 0.2; done", "timeout": 20, "retries": 0}
+    write_suite(project, cluster.target, {"paused": test})
+    process = project.start("run", "--json")
+    wait_until(lambda: "loss" in project.live_log("paused"))
+    cluster.as_root("scontrol", "suspend", cluster.job_id("paused"))
+    while "suspended by Slurm" not in (line := process.stderr.readline()):
+        assert line, "traingate ended first"
+    cluster.as_root("scontrol", "resume", cluster.job_id("paused"))
+    ran = project.finish(process)
+    assert (ran.test["status"], ran.test["diagnosis"]["cause"]) == ("error", "preempted")
+
+
+def test_cancel_finds_a_prepare_whose_traingate_was_killed(project, cluster):
+    write_suite(project, cluster.target, {"fed": {"prepare": "echo fetching; sleep 600", "run": "true"}})
+    process = project.start("prepare")
+    wait_until(lambda: any("fetching" in log.read_text() for log in project.root.glob(".traingate/**/log.txt")))
+    process.kill()
+    project.finish(process)
+    assert project.cli("cancel", "--json").json["status"] == "cancelled"
+    cluster.assert_empty()

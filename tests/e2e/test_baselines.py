@@ -139,3 +139,11 @@ def test_git_bisect_finds_the_commit_that_changed_the_loss(project):
         ["git", "bisect", "run", "sh", "-c", script], cwd=project.root, capture_output=True, text=True
     )
     assert f"{culprit} is the first" in found.stdout
+
+
+def test_against_gives_each_run_of_a_test_that_hands_files_on_an_empty_scratch(project):
+    save = {"run": 'mkdir "$TRAINGATE_SCRATCH/checkpoint"; awk -f train.awk'}
+    load = {"run": 'test -d "$TRAINGATE_SCRATCH/checkpoint"; awk -f train.awk', "needs": "save"}
+    project.suite({"tests": {"save": TRAIN | save, "load": TRAIN | load}})
+    commit(project.root, {"train.awk": trainer()})
+    assert project.run("--against", "HEAD").statuses == {"save": "passed", "load": "passed"}

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.processes import is_running, marked_processes
 from tests.support.project import wait_until
+from tests.support.repository import commit
 
 # It leaves the job's session, group and environment, ignores SIGTERM, and keeps the log's pipe open.
 DAEMON = """
@@ -100,3 +101,16 @@ def test_python_is_read_live_without_a_flush(project):
     project.write("train.py", "import time\nprint('step 1 loss nan')\ntime.sleep(600)\n")
     ran = project.run("--", "python", "train.py", env={"PYTHONUNBUFFERED": ""})
     assert (ran.test["diagnosis"]["cause"], ran.test["exit_code"]) == ("nan_loss", None)
+
+
+@pytest.mark.parametrize(("edited", "status"), [(False, "passed"), (True, "error")])
+def test_wait_starts_no_test_with_other_code_than_the_run_began_with(project, edited, status):
+    project.suite({"tests": {"long": {"run": TRAINS + "sleep 600"}, "later": {"run": "bash train.sh"}}})
+    commit(project.root, {"train.sh": TRAINS})
+    process = project.start("run")
+    wait_until(lambda: "loss" in project.live_log("long"))
+    process.kill()
+    project.finish(process)
+    project.write("train.sh", TRAINS + "# mended\n" * edited)
+    later = project.cli("wait", "--json").tests["later"]
+    assert (later["status"], "has changed" in later["reason"]) == (status, edited)

@@ -20,6 +20,7 @@ class Backend(ABC, Generic[TargetT]):
 
     on_this_machine: ClassVar[bool] = False  # its devices are leased here, and its output folder is read live
     outlives_runner: ClassVar[bool] = False  # `--detach` and `wait` work
+    keeps_tree: ClassVar[bool] = False  # a run's later jobs get the copy of the tree that its first one got
 
     def __init__(self, target: TargetT, workspace: Workspace) -> None:
         self.target = target

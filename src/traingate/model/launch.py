@@ -76,6 +76,7 @@ class Connection:
 
     up: bool
     detail: str = ""
+    suspended: bool = False  # the scheduler has paused the job itself
 
 
 @dataclass(frozen=True)

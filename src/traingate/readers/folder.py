@@ -19,6 +19,7 @@ from traingate.readers.vocabulary import RANK, STEP
 
 _NOT_ENTERED = frozenset({".git", ".traingate", "__pycache__", "site-packages", "node_modules"})
 _DEEPEST_FOLDER = 32
+_ASIDE = re.compile(r"^node-[0-9]+/")  # where a pod's file goes if another pod wrote one of its name
 _STANDARD_ERROR = re.compile(r"stderr|(?<![a-z])err(?![a-z])")
 
 
@@ -55,7 +56,7 @@ def keys_for(name: str | None, wanted: Wanted) -> dict[str, str]:
     return {
         metric: where.key or metric
         for metric, where in wanted.metrics.items()
-        if where.file and (name is None or matches(name, where.file))
+        if where.file and (name is None or matches(name, where.file) or matches(_ASIDE.sub("", name), where.file))
     }
 
 

@@ -39,6 +39,7 @@ class RunContext:
     masker: Masker
     observer: Observer
     submit_only: bool = False  # `--detach`, as opposed to the `wait` that follows it
+    code_changed: bool = False  # the checkout is gone, or is not what the run began with
     left_behind: set[str] = field(default_factory=set)  # tests whose jobs could not be stopped
     journal: Journal = field(init=False)
 

@@ -14,6 +14,13 @@ def commit_of(root: Path) -> tuple[str | None, bool]:
     return (commit[1], dirty) if commit else (None, False)
 
 
+def code_id(root: Path) -> str:
+    """Changes with the commit and with any edit of a tracked file. Empty outside git."""
+    commit = _git(root, "rev-parse", "HEAD").strip()
+    changes = commit and _git(root, "diff-index", "--patch", "--binary", "HEAD", "--", ".")
+    return commit and hashlib.sha256(f"{commit}{changes}".encode()).hexdigest()[:16]
+
+
 def project_id(root: Path, name: str) -> str:
     """The same for every clone of a project, by SSH or HTTPS, so that one can find another's orphans."""
     origin = _git(root, "config", "--get", "remote.origin.url").strip()

@@ -25,6 +25,7 @@ class Marks:
         self._ranks = (ranks_per_node(job) or 1) * job.nodes
         self._setup_failed = False
         self._signalled = False
+        self.was_suspended = False
         self._failed: dict[int, int] = {}
         self._exits: dict[int, int] = {}
         self.stopping: Outcome | None = None  # why traingate, or the script's own limit, began to stop the job
@@ -51,6 +52,9 @@ class Marks:
         # The first rank to fail has the true code: schedulers report the largest, or drop its top bit.
         own_code = next((code for code in (*self._failed.values(), *self._exits.values()) if code), 0)
         if stopping := self.stopping:
+            if stopping.cause is Cause.TIME_LIMIT and self.was_suspended:
+                detail = f"{stopping.detail}, for part of which the scheduler had suspended it"
+                stopping = replace(stopping, cause=Cause.PREEMPTED, detail=detail)
             if not whole or self._signalled or _TERMINATED in self._exits.values():
                 return replace(
                     known,

@@ -14,14 +14,14 @@ from traingate.model.progress import Observer
 from traingate.model.result import EXIT_CODES
 from traingate.model.verdict import Status
 from traingate.runner.context import Backends, RunContext
-from traingate.runner.git_facts import project_id
+from traingate.runner.git_facts import code_id, project_id
 from traingate.runner.interrupts import noting_signals
 from traingate.runner.masking import Masker
 from traingate.runner.provision import Provisioner
 from traingate.runner.run import Finished, conduct, run_to_end
 from traingate.runner.scheduler import slots_of
 from traingate.store.journal import Journal, JournalEntry, Schedule
-from traingate.store.runs import RunFolder, new_run_id
+from traingate.store.runs import RunFolder, new_run_id, runs_of
 from traingate.suite import Suite
 
 Watching = Callable[[Sequence[str]], AbstractContextManager[Observer]]
@@ -40,6 +40,13 @@ def pick_up(folder: RunFolder, watching: Watching, *, cancel: bool = False) -> F
     if result.status is Status.CANCELLED:
         result = replace(result, exit_code=EXIT_CODES[Status.CANCELLED])  # the signal was another process's
     return Finished(result, folder)
+
+
+def left_provisioning(root: Path) -> RunFolder | None:
+    """An `install` or a `prepare` that has not ended, if it is the latest thing that this checkout started."""
+    latest = max((*runs_of(root), *runs_of(root, listed=False)), key=lambda run: run.id, default=None)
+    journal = latest and Journal(latest)
+    return latest if journal and journal.has_schedule() and journal.schedule().only and journal.unfinished() else None
 
 
 def cancel_orphans(suite: Suite, target: str, settings: Sequence[str] = ()) -> list[str]:
@@ -81,7 +88,9 @@ def _context(folder: RunFolder, journal: Journal, schedule: Schedule, observer: 
     workspace = Workspace(folder.id, schedule.name, schedule.project, root, given | secrets, schedule.detach)
     if not folder.cancel_requested():
         _require_secrets(schedule, journal, workspace)
-    return RunContext(schedule, folder, Backends(workspace), Masker([*secrets.values(), *given.values()]), observer)
+    masker = Masker([*secrets.values(), *given.values()])
+    changed = root == journal.kept_files or schedule.code not in ("", code_id(root))
+    return RunContext(schedule, folder, Backends(workspace), masker, observer, code_changed=changed)
 
 
 async def _secrets_given(entries: Sequence[JournalEntry], workspace: Workspace) -> dict[str, str]:

@@ -19,7 +19,7 @@ from traingate.model.target import SlurmTarget
 from traingate.model.verdict import Status
 from traingate.reports import render_reports
 from traingate.runner.context import Backends, RunContext
-from traingate.runner.git_facts import commit_of, project_id
+from traingate.runner.git_facts import code_id, commit_of, project_id
 from traingate.runner.interrupts import noting_signals
 from traingate.runner.masking import Masker
 from traingate.runner.other_commit import checkout
@@ -129,6 +129,7 @@ def _schedule(plan: RunPlan) -> Schedule:
         started_at=datetime.now(UTC).isoformat(timespec="milliseconds"),
         commit=commit,
         dirty=dirty,
+        code=code_id(plan.root) if commit else "",
         jobs=plan.jobs,
         settled=plan.settled,
         secrets=tuple(plan.masked),

@@ -153,8 +153,8 @@ class Scheduler:
         async def on_one_side(on_ref: bool, seed: int) -> Judged:
             runs[on_ref] += 1
             side = "ref" if on_ref else "tree"
-            # Joined tests hand on what they left in scratch. A test alone must not resume from its own last run.
-            key = f"{scratch}-{side}" + ("" if self._scratch.is_joined(job) else f"-{runs[on_ref]}")
+            # A test's first run hands on what it left in scratch. Its later ones must not resume from that.
+            key = f"{scratch}-{side}" + ("" if job.needs or runs[on_ref] == 1 else f"-{runs[on_ref]}")
             label = f"{slot.label} ({side} {runs[on_ref]})"
             judged = await once(label, ref_tree if on_ref else self._run.root, key, seed)
             self._run.settle(label, judged.result)

@@ -14,14 +14,10 @@ class ScratchGroups:
             for need in job.needs:
                 if need in self._index:
                     self._leader[self._group(job.name)] = self._group(need)
-        self._sizes = Counter(self._group(job.name) for job in jobs)
         self._users = Counter(self._group(job.name) for job in jobs if _uses_scratch(job))
 
     def key(self, job: Job, repeat: int) -> str:
         return f"s{self._group(job.name)}-{repeat}"
-
-    def is_joined(self, job: Job) -> bool:
-        return self._sizes[self._group(job.name)] > 1
 
     def is_shared(self, job: Job) -> bool:
         return _uses_scratch(job) and self._users[self._group(job.name)] > 1

@@ -24,6 +24,8 @@ from traingate.runner.leases import DevicePool
 from traingate.runner.retries import pause_before_retry
 from traingate.store.journal import JournalEntry
 
+_OTHER_CODE = "the checkout that the run began with has changed or is gone. Run it anew."
+
 
 def launch_id(name: str) -> str:
     """Valid for every scheduler, whatever the test is called, and still telling in a queue's listing."""
@@ -58,6 +60,8 @@ class Trial:
         entry = self.run.journal.entry(self.label)
         if entry and not self.run.backends.of(self.job).outlives_runner:
             return await self._flight(entry, ()).complete()
+        if not entry and self._would_run_other_code():
+            raise InfrastructureError(f"it had not started, and {_OTHER_CODE}")
         async with self._placed() as leased:
             entry = entry or JournalEntry(label=self.label, job=self.job, seed=self.seed, scratch=self.scratch)
             while True:
@@ -66,6 +70,8 @@ class Trial:
                 pause = pause_before_retry(self.job, attempts, entry.tries)
                 if pause is None or self.label in self.run.left_behind:
                     return judged
+                if self._would_run_other_code():
+                    return judged.having(reason=f"{judged.result.reason}; it was not tried again, as {_OTHER_CODE}")
                 self.run.observer.progressed(Progress(self.label, "retrying", judged.result.reason, len(attempts) + 1))
                 entry = replace(
                     entry,
@@ -80,6 +86,9 @@ class Trial:
 
     async def cancel(self, entry: JournalEntry) -> Judged:
         return await self._flight(entry, ()).cancel()
+
+    def _would_run_other_code(self) -> bool:
+        return self.run.code_changed and not self.run.backends.of(self.job).keeps_tree
 
     @asynccontextmanager
     async def _placed(self) -> AsyncIterator[tuple[Device, ...]]:

@@ -68,7 +68,8 @@ class Watch:
                 self._show(state="queued", detail=self._masker.text(reason))
             case Started(ago_s):
                 self._start(ago_s)
-            case Connection(up, detail):
+            case Connection(up, detail, suspended):
+                self.marks.was_suspended |= suspended
                 self.clock.connect(up)
                 self._show(detail="" if up else self._masker.text(detail))
             case Output():

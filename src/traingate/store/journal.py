@@ -25,6 +25,7 @@ class Schedule(msgspec.Struct, frozen=True, kw_only=True):
     started_at: str
     commit: str | None = None
     dirty: bool = False
+    code: str = ""  # tells whether the checkout has changed since
     jobs: tuple[Job, ...] = ()
     settled: tuple[TestResult, ...] = ()  # tests that were asked for and can't run
     secrets: tuple[str, ...] = ()  # names only

@@ -104,10 +104,10 @@ def new_run_id() -> str:
     return f"{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03d}{secrets.token_hex(2)}"
 
 
-def runs_of(root: Path) -> list["RunFolder"]:
+def runs_of(root: Path, *, listed: bool = True) -> list["RunFolder"]:
     """This checkout's runs, oldest first. One made with `--out` is a link to that folder."""
     runs = []
-    for entry in sorted(_runs_dir(root).glob("*")):
+    for entry in sorted(_runs_dir(root).with_name("runs" if listed else "unlisted").glob("*")):
         with suppress(UsageError):
             run = RunFolder(entry)
             if run.id == entry.name:

@@ -178,3 +178,11 @@ def test_a_log_that_opens_like_a_table_is_read_to_its_end(tmp_path, opening):
 )
 def test_a_loss_that_is_suddenly_0_for_good_fails(values, status):
     assert verdict_of(losses(*values)).status == status
+
+
+def test_own_metric_is_read_from_the_file_of_a_later_pod_too(tmp_path):
+    (tmp_path / "node-1").mkdir()
+    for name, value in [("m.json", "1.5"), ("node-1/m.json", "NaN")]:
+        (tmp_path / name).write_text(f'[{{"step": 1, "objective": {value}}}]')
+    verdict = verdict_of("", folder=tmp_path, metrics={"loss": {"file": "m.json", "key": "objective"}})
+    assert verdict.reason == "loss is NaN at step 1 in node-1/m.json"

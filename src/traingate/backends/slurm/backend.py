@@ -39,6 +39,7 @@ QUEUE_IS_FULL_PAUSE = 15.0
 
 class SlurmBackend(Backend[SlurmTarget]):
     outlives_runner = True
+    keeps_tree = True
 
     def __init__(self, target: SlurmTarget, workspace: Workspace) -> None:
         super().__init__(target, workspace)

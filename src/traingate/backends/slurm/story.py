@@ -9,7 +9,7 @@ from traingate.backends.slurm import endings
 from traingate.backends.slurm.journal import Journal, Turn
 from traingate.model.causes import Cause
 from traingate.model.job import Job
-from traingate.model.launch import Ended, Event, Output, Queued, Started
+from traingate.model.launch import Connection, Ended, Event, Output, Queued, Started
 
 JOURNAL = "slurm.log"
 # What srun says after every failure would only push the test's own last words out of sight.
@@ -43,6 +43,7 @@ class Story:
         self.stopped = False
         self.hopeless = False  # it can never start, and is still in Slurm's queue
         self._job = job
+        self._suspended = False
         self._one_partition = one_partition  # or a reason may hold for just one of them
         self._journal = Journal()
         self._offsets = {JOURNAL: 0}
@@ -81,6 +82,12 @@ class Story:
             self._offsets[name] += len(data)
         self._journal.feed(sight.files.get(JOURNAL, b""))
         yield from self._output(sight)
+        if self._row and self._row.state == "SUSPENDED":
+            self._suspended = True
+            yield Connection(up=False, detail="suspended by Slurm", suspended=True)
+        elif self._suspended:
+            self._suspended = False
+            yield Connection(up=True)
         if sight.more:
             return
         if self._back_in_queue or self._journal.went_past(self.turn_number):

@@ -31,32 +31,34 @@ def wait(run: str | None, file: Path | None, as_json: bool) -> int:
 @click.option("--orphans", is_flag=True, help="End this project's jobs whose traingate is gone, instead of one run.")
 @options.suite_file
 @options.target
-def cancel(run: str | None, orphans: bool, file: Path | None, target: str | None) -> int:
+@options.json_flag
+def cancel(run: str | None, orphans: bool, file: Path | None, target: str | None, as_json: bool) -> int:
     """End a run's jobs.
 
     RUN is an id or a run's folder; the default is the latest.
     """
     from traingate.model.errors import InfrastructureError
     from traingate.reports.terminal import watching
-    from traingate.runner.pickup import pick_up
+    from traingate.runner.pickup import left_provisioning, pick_up
     from traingate.store.journal import Journal
     from traingate.store.runs import RunFolder
 
     if orphans and run:
         raise click.UsageError("--orphans looks at a target, so it takes no RUN.")
     if orphans:
-        return _cancel_orphans(file, target)
-    folder = RunFolder.find(options.project_root(file), run)
+        return _cancel_orphans(file, target, as_json)
+    root = options.project_root(file)
+    folder = (None if run else left_provisioning(root)) or RunFolder.find(root, run)
     result = pick_up(folder, lambda labels: watching(labels, echo=False), cancel=True).result
     if left := Journal(folder).unfinished():
         raise InfrastructureError(f"{left[0].label} could not be stopped. Cancel again when its target answers.")
-    click.echo(
-        f"Run {result.id} is {result.status}." if result.status == "cancelled" else f"Run {result.id} had ended."
-    )
+    click.echo(f"Run {result.id} {'is cancelled' if result.status == 'cancelled' else 'had ended'}.", err=as_json)
+    if as_json:
+        options.print_json(result)
     return 0
 
 
-def _cancel_orphans(file: Path | None, target: str | None) -> int:
+def _cancel_orphans(file: Path | None, target: str | None, as_json: bool) -> int:
     from traingate.reports.text import plain
     from traingate.runner.pickup import cancel_orphans
     from traingate.store.settings import remembered
@@ -64,9 +66,12 @@ def _cancel_orphans(file: Path | None, target: str | None) -> int:
 
     suite = load_suite(find_suite(file))
     used, settings = remembered(suite.root)
+    by_target = {}
     for name in [target] if target else [used] if used else suite.contents.targets:
-        ended = cancel_orphans(suite, name, settings if name == used else ())
-        click.echo(plain(f"{name}: ended {', '.join(ended)}" if ended else f"{name}: no orphans"))
+        ended = by_target[name] = cancel_orphans(suite, name, settings if name == used else ())
+        click.echo(plain(f"{name}: ended {', '.join(ended)}" if ended else f"{name}: no orphans"), err=as_json)
+    if as_json:
+        options.print_json({"ended": by_target})
     return 0
 
 
