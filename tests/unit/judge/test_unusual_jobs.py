@@ -186,3 +186,16 @@ def test_own_metric_is_read_from_the_file_of_a_later_pod_too(tmp_path):
         (tmp_path / name).write_text(f'[{{"step": 1, "objective": {value}}}]')
     verdict = verdict_of("", folder=tmp_path, metrics={"loss": {"file": "m.json", "key": "objective"}})
     assert verdict.reason == "loss is NaN at step 1 in node-1/m.json"
+
+
+@pytest.mark.parametrize("table", ["loss\n2.5\n2.4\nabout 3\n", "phase,loss\ntrain,2.5\ntrain,2.4\ntrain,diverged\n"])
+def test_words_in_place_of_a_loss_are_not_taken_for_the_text_of_a_log(tmp_path, table):
+    (tmp_path / "m.csv").write_text(table)
+    (test,) = traingate.check(tmp_path / "m.csv").tests
+    assert (test.status, "which is no number" in test.reason) == ("error", True)
+
+
+def test_a_long_table_with_a_footer_does_not_excuse_the_crash_beside_it(tmp_path):
+    (tmp_path / "a.log").write_text(traceback("RuntimeError: boom"))
+    (tmp_path / "m.csv").write_text("step,loss\n" + "".join(f"{step},2.5\n" for step in range(200)) + "exported\n")
+    assert traingate.check(tmp_path).status == "failed"

@@ -36,6 +36,8 @@ def test_is_not_taken_for_the_training_loss(line):
         "Loss is nan, stopping training",
         "epoch 1 mean loss nan",
         "final loss: inf",
+        "step 3 loss inf -> 0.0, skipped",
+        "loss: 2.4 -> inf",
         "step 3 losses: [2.0, nan]",
         '{"step": 3, "loss": {"total": NaN}}',
         "step 3 loss cls: nan",

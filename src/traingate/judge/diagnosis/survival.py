@@ -66,7 +66,10 @@ def went_on(last: Clue, evidence: Evidence) -> bool:
     """With no step in the log to go by, a job has survived its last error if much else, or its own end, came after."""
     if evidence.last_observation_line or last.tier is Tier.SCHEDULER:
         return False
-    return any(line > last.hit.line for line in _ends(evidence)) or evidence.line_count - last.hit.line > _LAST_LINES
+    # The tail has no blank lines, which is all that a table's rows are to the log.
+    is_in_tail = any(hit.line <= last.hit.line for hit in evidence.tail)
+    much_followed = not is_in_tail and evidence.line_count - last.hit.line > _LAST_LINES
+    return much_followed or any(line > last.hit.line for line in _ends(evidence))
 
 
 def finished_before(line: int, evidence: Evidence) -> bool:

@@ -51,11 +51,13 @@ _NOT_A_VALUE = re.compile(
 )
 _PADDING = re.compile(r"(?:\.0++)?")  # Lightning pads every number to five characters, even `nan.0`
 _BEFORE_A_BETTER_ONE = re.compile(r" ?-{1,2}> ?0")  # the first "best loss: inf -> 2.5"
+_IMPROVEMENT = re.compile(r"(?i)improv|decreas|best|sav(?:e|ing)")
 _LONG_WRAPPER = re.compile(r"(?:<tf\.Tensor: [^<>]{0,80}numpy|DTensor\(local_tensor)=(?=[a-z]{0,6}[(\[]{0,2}$)")
 # What may stand between a loss's name and a NaN that has no name of its own: a list, odd signs, or a part's name.
 _LOOSELY_NAMED = re.compile(
     r"""(?i)(?<![\w-])(?P<name>(?:[a-z][\w/]{0,30}[ _/])?loss)(?:es|@0)?"""
-    r"""(?:\W{0,4}\[[-+0e., ]*+|[^\w.]{1,8}+|[^\w,|]{1,6}+(?P<part>\w{1,12})['"]?[:=(][ '"]?)$""",
+    r"""(?:\W{0,4}\[[-+0e., ]*+|\W{1,3}[0.]{1,20} ?-{1,2}> ?|[^\w.]{1,8}+"""
+    r"""|[^\w,|]{1,6}+(?P<part>\w{1,12})['"]?[:=(][ '"]?)$""",
     re.ASCII,
 )
 _NUMBER_FOLLOWS = re.compile(r" {1,12}[-0.]")
@@ -194,6 +196,7 @@ def _fits(meaning: Meaning, match: re.Match[str], unit: str) -> bool:
     if "0" not in number:
         after = _PADDING.sub("", shape[match.end("number") :][:20], count=1)
         is_past = number == "inf" and _BEFORE_A_BETTER_ONE.match(after)
+        is_past = is_past and _IMPROVEMENT.search(shape, max(0, match.start() - _FARTHEST_NAME), match.start())
         return meaning.metric not in {"step_time", "throughput"} and not (is_past or _NOT_A_VALUE.match(after))
     if meaning.label == "cost" and unit:
         return False

@@ -142,8 +142,11 @@ class DelimitedParser(Parser):
             self._read(self._lines.take(b"", final=True))
         if self.log:
             self.log.catch_up(final=final)
-        tracks = self._points.tracks() + (self.log.tracks() if self.log else [])
-        return Source(self.request.name, tracks, problem=self._problem or self._blanks.problem())
+        printed = self.log.tracks() if self.log else []
+        # Under one name, text is a bad cell, unless it has a loss of its own: then the "table" was a log's first lines.
+        is_log = len(self._header.names) == 1 and any(track.family.metric == "loss" for track in printed)
+        problem = "" if is_log else self._problem or self._blanks.problem()
+        return Source(self.request.name, self._points.tracks() + printed, problem=problem)
 
     def _read(self, block: bytes) -> None:
         for line in block.decode(errors="replace").replace("\r", "\n").split("\n")[:-1]:
@@ -155,7 +158,8 @@ class DelimitedParser(Parser):
             is_text = self._is_text(line, cells)
             if is_text or self.log:
                 self._open_log().feed(f"{line if is_text else ''}\n".encode())
-            if not is_text and line.strip(_RULE):
+            # Text with a cell for each name may be a row whose loss is no number.
+            if line.strip(_RULE) and (not is_text or len(cells) == len(self._header.names)):
                 self._read_row(cells)
 
     def _is_text(self, line: str, cells: list[str]) -> bool:
