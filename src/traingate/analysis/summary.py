@@ -66,9 +66,10 @@ def summarize(root: Path, runs: Sequence[str] = ()) -> Summary:
                 _add_milabench(tallies[bench.name], bench)
             continue
         folder = RunFolder.find(root, run)
-        tests_of_run = () if folder.id in seen else _tests_of(folder)
+        if folder.id in seen:
+            continue
         seen.add(folder.id)
-        for test in tests_of_run:
+        for test in _tests_of(folder):
             _add_test(tallies[test.name], test, folder)
     tests = tuple(tally.benchmark(name) for name, tally in tallies.items())
     return Summary(geometric_mean([(test.score, test.weight) for test in tests if test.score is not None]), tests)

@@ -14,11 +14,10 @@ def commit_of(root: Path) -> tuple[str | None, bool]:
     return (commit[1], dirty) if commit else (None, False)
 
 
-def code_id(root: Path) -> str:
+def code_id(root: Path, commit: str | None, dirty: bool) -> str:
     """Changes with the commit and with any edit of a tracked file. Empty outside git."""
-    commit = _git(root, "rev-parse", "HEAD").strip()
-    changes = commit and _git(root, "diff-index", "--patch", "--binary", "HEAD", "--", ".")
-    return commit and hashlib.sha256(f"{commit}{changes}".encode()).hexdigest()[:16]
+    changes = _git(root, "diff-index", "--patch", "--binary", "HEAD", "--", ".") if dirty else ""
+    return hashlib.sha256(f"{commit}{changes}".encode()).hexdigest()[:16] if commit else ""
 
 
 def project_id(root: Path, name: str) -> str:

@@ -14,7 +14,7 @@ from traingate.model.progress import Observer
 from traingate.model.result import EXIT_CODES
 from traingate.model.verdict import Status
 from traingate.runner.context import Backends, RunContext
-from traingate.runner.git_facts import code_id, project_id
+from traingate.runner.git_facts import code_id, commit_of, project_id
 from traingate.runner.interrupts import noting_signals
 from traingate.runner.masking import Masker
 from traingate.runner.provision import Provisioner
@@ -89,7 +89,7 @@ def _context(folder: RunFolder, journal: Journal, schedule: Schedule, observer: 
     if not folder.cancel_requested():
         _require_secrets(schedule, journal, workspace)
     masker = Masker([*secrets.values(), *given.values()])
-    changed = root == journal.kept_files or schedule.code not in ("", code_id(root))
+    changed = root == journal.kept_files or schedule.code not in ("", code_id(root, *commit_of(root)))
     return RunContext(schedule, folder, Backends(workspace), masker, observer, code_changed=changed)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+import msgspec
 from msgspec.structs import replace
 
 from traingate.backends.machine import cache_folder
@@ -36,6 +37,7 @@ class Provisioner:
         self._root = root
         self._dry_run = dry_run
         self._locks: dict[str, Lock] = {}
+        self._installs: dict[tuple[str, str | None, bytes], Step] = {}
         self._steps: dict[str, list[Step]] = {}
         self._turns: dict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._failures: dict[Path, TestResult | None] = {}  # of the steps that were run; None for a success
@@ -54,7 +56,10 @@ class Provisioner:
             inputs = Inputs(self._root, job.environment_name or "environment", job.environment, job.arch)
             if inputs.lock not in self._locks:
                 self._locks[inputs.lock] = self._fitting_lock(inputs)
-            own.append(steps.install_step(job, inputs, self._locks[inputs.lock]))
+            place = inputs.lock, job.image, msgspec.json.encode(job.target)
+            if place not in self._installs:  # making one reads the project's compiled sources
+                self._installs[place] = steps.install_step(job, inputs, self._locks[inputs.lock])
+            own.append(self._installs[place])
             job = replace(job, target=steps.with_installers(job.target))
         if job.prepare is not None:
             own.append(steps.prepare_step(job, job.prepare, self._root))

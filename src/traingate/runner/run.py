@@ -129,7 +129,7 @@ def _schedule(plan: RunPlan) -> Schedule:
         started_at=datetime.now(UTC).isoformat(timespec="milliseconds"),
         commit=commit,
         dirty=dirty,
-        code=code_id(plan.root) if commit else "",
+        code=code_id(plan.root, commit, dirty),
         jobs=plan.jobs,
         settled=plan.settled,
         secrets=tuple(plan.masked),
